@@ -1,0 +1,1 @@
+"""Helpers behind the pvlib-sam3 notebooks."""

@@ -1,0 +1,1 @@
+"""Statistics, claims and plots. Reads records and never imports torch."""

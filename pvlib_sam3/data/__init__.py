@@ -1,0 +1,1 @@
+"""From labelled imagery to split, georeferenced tiles."""

@@ -1,0 +1,1 @@
+"""Training, scoring, the grid and its run records."""

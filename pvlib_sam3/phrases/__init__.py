@@ -1,0 +1,1 @@
+"""Candidate phrases for prompt selection."""

@@ -1,0 +1,61 @@
+"""Settings of the model and its training: plain dataclasses, so a bare GPU host needs no pydantic."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Prompt = Literal["text", "box", "hybrid"]
+PROMPTS: tuple[Prompt, ...] = ("text", "box", "hybrid")
+CHECKPOINTS = {"sam3": "facebook/sam3", "sam2": "facebook/sam2.1-hiera-tiny"}
+SEED_PHRASE = "solar panels"
+
+
+@dataclass(frozen=True)
+class BackboneSettings:
+    name: Literal["sam3", "sam2"]
+    checkpoint: str | None = None  # a hub name or a local folder; by default the published weights
+    readout: Literal["instances", "semantic"] = "instances"  # SAM3 only
+    input_px: int | None = None  # SAM 2.1 only; by default twice the tile
+    text_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"  # SAM 2.1 only
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+
+    def __post_init__(self) -> None:
+        if self.name == "sam3" and self.input_px is not None:
+            raise ValueError("SAM3's position tables fit only its checkpoint's input size; remove input_px")
+        if self.name == "sam2" and self.readout != "instances":
+            raise ValueError("SAM 2.1 has no semantic head; remove readout")
+        if self.input_px is not None and self.input_px not in range(64, 2049, 32):
+            raise ValueError("input_px must be a multiple of 32 from 64 to 2048")
+
+    @property
+    def source(self) -> str:
+        return self.checkpoint or CHECKPOINTS[self.name]
+
+    @property
+    def label(self) -> str:
+        """The name that tables and figures carry."""
+        family = {"sam3": "SAM3", "sam2": "SAM 2.1"}[self.name]
+        return family if self.source == CHECKPOINTS[self.name] else f"{family} (custom checkpoint)"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a model is trained. The first three defaults are the paper's."""
+
+    epochs: int = 25
+    batch_size: int = 2
+    learning_rate: float = 1e-4
+    focal_weight: float = 20.0
+    dice_weight: float = 1.0
+    focal_alpha: float = 0.25
+    focal_gamma: float = 2.0
+    validate_every: int | None = None  # epochs between validation scores; the last epoch always has one
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "batch_size", "learning_rate", "validate_every"):
+            value = getattr(self, name)
+            if value is not None and not value > 0:
+                raise ValueError(f"{name} must be above zero")
+        if min(self.focal_weight, self.dice_weight, self.focal_gamma) < 0 or not 0 <= self.focal_alpha <= 1:
+            raise ValueError("loss weights and focal_gamma cannot be negative, and focal_alpha lies in 0..1")
+        if self.focal_weight == self.dice_weight == 0:
+            raise ValueError("focal_weight and dice_weight cannot both be zero")

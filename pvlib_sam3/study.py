@@ -1,0 +1,196 @@
+"""A study: the validated settings that decide every run."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from pvlib_sam3.config import Name, Section, apply_override, parse, read_yaml
+from pvlib_sam3.settings import PROMPTS, SEED_PHRASE, BackboneSettings, Prompt, Recipe
+
+Regime = Literal["zero_shot", "independent", "transfer", "cross_domain"]
+Sizes = Annotated[list[PositiveInt], Field(min_length=1), AfterValidator(lambda sizes: sorted(set(sizes)))]
+Seeds = Annotated[list[NonNegativeInt], Field(min_length=1), AfterValidator(lambda seeds: sorted(set(seeds)))]
+Phrase = Annotated[str, Field(min_length=1, max_length=200)]
+
+# Carries the `Machine` settings from the command to the notebooks, so that no report shows a local path.
+MACHINE_VARIABLE = "PVLIB_SAM3_MACHINE"
+
+
+class Split(Section):
+    """Tiles per acquisition in each region."""
+
+    train: PositiveInt = 700
+    validation: NonNegativeInt = 200
+    test: PositiveInt = 500
+
+
+class Derived(Section):
+    """An acquisition made from another one: the same ground, resampled or degraded."""
+
+    name: Name
+    source: Name
+    gsd_m: PositiveFloat | None = None
+    haze: float = Field(0.0, ge=0, lt=1)
+    contrast: PositiveFloat = 1.0
+    gamma: PositiveFloat = 1.0
+
+
+class Reduced(Section):
+    """A smaller grid for one acquisition."""
+
+    train_sizes: Sizes | None = None
+    seeds: Seeds | None = None
+
+
+class Design(Section):
+    """One data set of the manifest, its split, and the grid run on each of its acquisitions."""
+
+    name: Name
+    split: Split = Split()
+    split_seed: NonNegativeInt = 0
+    tile_px: int = Field(256, ge=32, le=2048)  # orthophotos only; ready-made tiles keep their size
+    block_m: PositiveFloat = 500.0  # side of the squares that georeferenced ground is split by
+    empty_share: float = Field(0.0, ge=0, lt=1)
+    derived: list[Derived] = Field(default_factory=list)
+    train_sizes: Sizes = Field(default_factory=lambda: list(range(100, 701, 100)))
+    seeds: Seeds = Field(default_factory=lambda: [0])
+    regimes: list[Regime] = Field(["zero_shot", "independent"], min_length=1)
+    reduced: dict[Name, Reduced] = Field(default_factory=dict)
+    transfer_source: str | None = None  # "dataset/acquisition"; by default the previous acquisition
+
+    @model_validator(mode="after")
+    def _sizes_fit(self) -> Self:
+        for grid in (self, *self.reduced.values()):
+            _check_sizes(grid.train_sizes or [], self.split)
+        return self
+
+
+class Selection(Section):
+    """Prompt selection, on a region of the primary data that nothing else uses."""
+
+    seed_term: Phrase = SEED_PHRASE
+    paraphrases: list[Phrase] | None = None  # by default the shipped list
+    language_model: str | None = None  # a transformers model that writes the paraphrases instead
+    wikidata_contact: str | None = None  # a URL or e-mail address for the User-Agent; turns alignment on
+    wikidata_url: str = "https://www.wikidata.org/w/api.php"
+    candidates: int = Field(5, ge=2)
+    split: Split = Split()
+    train_sizes: Sizes = Field(default_factory=lambda: list(range(200, 701, 100)))
+    seeds: Seeds = Field(default_factory=lambda: [0])
+    acquisitions: list[Name] | None = None  # by default every one that is not derived
+
+    @model_validator(mode="after")
+    def _sizes_fit(self) -> Self:
+        _check_sizes(self.train_sizes, self.split)
+        return self
+
+
+class Controls(Section):
+    """Spoiled prompts, scored on the first acquisition's largest models."""
+
+    loosen: PositiveFloat = 0.25  # each side moves out by this share of the box
+    shift: PositiveFloat = 0.25  # the box moves by this share of its size
+    missing: float = Field(0.25, gt=0, le=1)  # chance that a box is dropped
+    spurious: PositiveInt = 1  # boxes added to each tile, away from PV
+    unrelated_phrase: Phrase = "swimming pool"
+
+
+class Machine(Section):
+    """Where things are and what computes. None of it enters a report."""
+
+    manifest: Path = Path("data_manifest.yaml")
+    folders: dict[str, Path] = Field(default_factory=dict)  # data set -> local folder
+    download: bool = False  # fetch absent data sets that the manifest has a URL for
+    work_dir: Path = Field(
+        default_factory=lambda: Path(os.environ.get("PVLIB_SAM3_HOME", "~/.cache/pvlib-sam3")).expanduser()
+    )
+    cache_gb: PositiveFloat = 30.0
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    compile: bool = False
+    # A number of local processes, "gpus" for one per local GPU, or a Dask scheduler's address.
+    workers: PositiveInt | Annotated[str, Field(pattern=r"^(gpus|\w+://.+)$")] | None = None
+
+
+class Study(Machine):
+    name: Name
+    title: str = ""
+    notes: list[str] = Field(default_factory=list)  # departures from the paper that settings do not show
+    backbone: BackboneSettings
+    training: Recipe = Recipe()
+    prompts: list[Prompt] = Field(list(PROMPTS), min_length=1)
+    phrase: Phrase | None = None  # by default the winner of `selection`, or "solar panels" without one
+    data: Design
+    external: list[Design] = Field(default_factory=list)
+    selection: Selection | None = None
+    controls: Controls | None = Controls()
+    keep_text_encoder: bool = False  # save SAM3's trained text encoder with every model
+    show_imagery: bool = True  # false keeps imagery and masks out of every notebook and figure
+
+    @model_validator(mode="after")
+    def _data_sets_differ(self) -> Self:
+        names = [design.name for design in self.designs]
+        if len(set(names)) < len(names):
+            raise ValueError(f"a data set is listed twice among {', '.join(names)}")
+        return self
+
+    @property
+    def designs(self) -> list[Design]:
+        return [self.data, *self.external]
+
+    def design(self, name: str) -> Design:
+        return next(design for design in self.designs if design.name == name)
+
+    def public_yaml(self) -> str:
+        """The study as a report shows it: every setting that bears on a result."""
+        public = self.model_dump(mode="json", exclude=set(Machine.model_fields))
+        return yaml.safe_dump(public, sort_keys=False, allow_unicode=True)
+
+    def machine_json(self) -> str:
+        return self.model_dump_json(include=set(Machine.model_fields))
+
+
+def load_study(path: str | Path, overrides: Sequence[str] = ()) -> Study:
+    """Read a study file, then apply `KEY=VALUE` overrides such as `training.epochs=5`.
+
+    Paths in the file are relative to the file; paths in overrides, to the current folder.
+    """
+    path = Path(path)
+    settings = {"name": path.stem, "manifest": "data_manifest.yaml"} | read_yaml(path)
+    _anchor_paths(settings, path.parent)
+    settings |= json.loads(os.environ.get(MACHINE_VARIABLE, "{}"))
+    for override in overrides:
+        apply_override(settings, override)
+    _anchor_paths(settings, Path.cwd())
+    return parse(Study, settings, path)
+
+
+def _check_sizes(train_sizes: list[int], split: Split) -> None:
+    if max(train_sizes, default=0) > split.train:
+        raise ValueError(f"train_sizes asks for {max(train_sizes)} tiles, but split.train is {split.train}")
+
+
+def _anchor_paths(settings: dict[str, Any], base: Path) -> None:
+    """Make paths absolute, so that notebooks and workers find them from any folder."""
+    if isinstance(settings.get("backbone"), str):
+        settings["backbone"] = {"name": settings["backbone"]}
+    places = [(settings, "manifest"), (settings, "work_dir")]
+    if isinstance(folders := settings.get("folders"), dict):
+        places += [(folders, name) for name in folders]
+    for section, key in places:
+        if isinstance(section.get(key), str):
+            section[key] = str((base / Path(section[key]).expanduser()).resolve())
+    # A model is a folder if there is one of that name, and otherwise a hub name.
+    for name, key in (
+        ("backbone", "checkpoint"),
+        ("backbone", "text_encoder"),
+        ("selection", "language_model"),
+    ):
+        if isinstance(models := settings.get(name), dict) and isinstance(models.get(key), str):
+            folder = base / Path(models[key]).expanduser()
+            if folder.is_dir():
+                models[key] = str(folder.resolve())
