@@ -1,0 +1,203 @@
+"""Paired intervals over spatial blocks and seeds.
+
+Runs that share a test set are not independent, and neither are neighbouring tiles. So whole blocks are
+resampled, the same draw for every run of a data set, and the variance between seeds is added to theirs.
+docs/claims.md gives the method in full.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from pvlib_sam3.errors import StudyError
+from pvlib_sam3.metrics import METRICS, metrics
+from pvlib_sam3.results import COUNTS, SETTING_COLUMNS, TRAINED
+
+DRAWS = 1000
+BORROWED_DRAWS = 200
+MIN_SPATIAL_BLOCKS = 3
+INTERVAL_COLUMNS = ["estimate", "ci_low", "ci_high", "blocks", "seeds"]
+
+
+class Interval(NamedTuple):
+    estimate: float
+    ci_low: float  # NaN with too few spatial blocks
+    ci_high: float
+    blocks: int
+    seeds: int  # the fewest behind any trained setting in it; 0 if nothing in it was trained
+
+    def __str__(self) -> str:
+        bounds = (
+            "no interval" if np.isnan(self.ci_low) else f"95% CI {self.ci_low:+.3f} to {self.ci_high:+.3f}"
+        )
+        return f"{self.estimate:+.3f} ({bounds})"
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A quantity with its replicates. Arithmetic acts on each replicate, so differences stay paired."""
+
+    # The observed value, `DRAWS` block resamples, then seed shifts whose squares sum to the seed variance.
+    values: np.ndarray
+    blocks: int
+    seed_counts: frozenset[int]  # of the trained settings in it
+    seed_df: float
+
+    @property
+    def value(self) -> float:
+        return float(self.values[0])
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        return combine([self, other], np.sum)
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        return self + other * -1
+
+    def __mul__(self, factor: float) -> "Estimate":
+        return Estimate(self.values * factor, self.blocks, self.seed_counts, self.seed_df)
+
+    def __abs__(self) -> "Estimate":
+        # The observed sign serves every replicate: folding each at zero would hide their spread.
+        return self * (-1 if self.value < 0 else 1)
+
+    def interval(self, level: float = 0.95) -> Interval:
+        """A t interval. Satterthwaite's degrees of freedom widen it when few seeds carry the variance."""
+        half = np.nan
+        if self.blocks >= MIN_SPATIAL_BLOCKS:
+            ground = self.values[1 : 1 + DRAWS].var(ddof=1) * self.blocks / (self.blocks - 1)
+            training = np.square(self.values[1 + DRAWS :] - self.value).sum()
+            half = np.sqrt(ground + training)
+            if half > 1e-12:
+                df = half**4 / (ground**2 / (self.blocks - 1) + training**2 / self.seed_df)
+                half *= stdtrit(df, (1 + level) / 2)
+        seeds = min(self.seed_counts, default=0)
+        return Interval(self.value, float(self.value - half), float(self.value + half), self.blocks, seeds)
+
+
+def combine(estimates: Sequence[Estimate], reduce: Callable[..., np.ndarray] = np.mean) -> Estimate:
+    """Reduce several estimates to one, replicate by replicate."""
+    return Estimate(
+        reduce(np.array([each.values for each in estimates]), axis=0),
+        min(each.blocks for each in estimates),
+        frozenset().union(*(each.seed_counts for each in estimates)),
+        min(each.seed_df for each in estimates),
+    )
+
+
+class Bootstrap:
+    """Replicates of every setting in per-tile `scores`.
+
+    `settings` has a row a setting, with its metrics averaged over seeds. Select rows of it, keeping the
+    index, and pass them to the methods.
+    """
+
+    def __init__(self, scores: pd.DataFrame, seed: int = 0) -> None:
+        rng = np.random.default_rng(seed)
+        setting = scores.groupby(SETTING_COLUMNS, sort=False, dropna=False).ngroup().to_numpy()
+        scores = scores.assign(setting=setting)
+        self.settings = scores.drop_duplicates("setting")[SETTING_COLUMNS].reset_index(drop=True)
+        counted = scores.groupby("setting")[["block", "seed"]].nunique()
+        self.settings["blocks"] = counted.block.to_numpy()
+        self.settings["seeds"] = np.where(self.settings.regime == "no_model", 0, counted.seed)
+        self.settings.loc[self.settings.regime == "zero_shot", "seeds"] = 0
+
+        seeds = np.unique(scores.seed)
+        width = 1 + DRAWS + len(seeds) + BORROWED_DRAWS
+        self._values = {metric: np.empty((len(self.settings), width)) for metric in METRICS}
+        self._seed_df = np.full(len(self.settings), np.inf)
+        for _, tiles in scores.groupby("dataset", sort=False):
+            self._resample(tiles, seeds, rng)
+        for metric in METRICS:
+            self.settings[metric] = self._values[metric][:, 0]
+
+    def mean(self, rows: pd.DataFrame, metric: str = "iou", reduce: Callable[..., Any] = np.mean) -> Estimate:
+        """The mean, or another reduction, over the settings in `rows` that define the metric."""
+        rows = rows[rows[metric].notna()]
+        if rows.empty:
+            return Estimate(np.full(self._values[metric].shape[1], np.nan), 0, frozenset(), np.inf)
+        values = reduce(self._values[metric][rows.index], axis=0)
+        seed_df = self._seed_df[rows.index].min()
+        return Estimate(values, int(rows.blocks.min()), frozenset(rows.seeds.tolist()) - {0}, seed_df)
+
+    def difference(self, rows: pd.DataFrame, column: str, a: Any, b: Any, metric: str = "iou") -> Estimate:
+        """Level `a` of `column` minus level `b`, over the settings that have both."""
+        rows = matched(rows[rows[metric].notna()], column, [a, b])
+        return self.mean(rows[rows[column] == a], metric) - self.mean(rows[rows[column] == b], metric)
+
+    def means(self, rows: pd.DataFrame, by: Sequence[str], metric: str = "iou") -> pd.DataFrame:
+        """The mean of each group of settings, with its interval cut to 0..1."""
+        table = intervals(rows, by, lambda group: self.mean(group, metric))
+        return table.assign(ci_low=table.ci_low.clip(0, 1), ci_high=table.ci_high.clip(0, 1))
+
+    def differences(
+        self, rows: pd.DataFrame, column: str, a: Any, b: Any, by: Sequence[str], metric: str = "iou"
+    ) -> pd.DataFrame:
+        """`difference` within each group of settings that has a pair."""
+        table = intervals(rows, by, lambda group: self.difference(group, column, a, b, metric))
+        return table.dropna(subset="estimate").reset_index(drop=True)
+
+    def _resample(self, tiles: pd.DataFrame, seeds: np.ndarray, rng: np.random.Generator) -> None:
+        """Fill in the replicates of one data set's settings."""
+        setting, index = pd.factorize(tiles.setting)
+        block, blocks = pd.factorize(tiles.block, sort=True)
+        counts = np.zeros((len(index), len(seeds), len(blocks), 3))
+        np.add.at(counts, (setting, np.searchsorted(seeds, tiles.seed), block), tiles[COUNTS].to_numpy(float))
+        drawn = rng.multinomial(len(blocks), np.full(len(blocks), 1 / len(blocks)), DRAWS)
+        weights = np.vstack([np.ones(len(blocks)), drawn])
+        noise = rng.standard_normal((len(index), BORROWED_DRAWS)) / np.sqrt(BORROWED_DRAWS)
+        settings = self.settings.loc[index]
+        repeated = settings.seeds > 1
+        lent_df = settings.seeds[repeated].min() - 1 if repeated.any() else np.inf
+        self._seed_df[index] = np.select(
+            [repeated, settings.seeds == 1], [settings.seeds - 1, lent_df], np.inf
+        )
+
+        for metric, runs in metrics(*np.tensordot(counts, weights, (2, 1)).transpose(2, 0, 1, 3)).items():
+            observed = runs[..., :1]  # (setting, seed, 1); NaN where the seed was not run or the score is 0/0
+            runs = np.where(np.isnan(runs), observed, runs)
+            n = np.isfinite(observed).sum(axis=1)
+            with np.errstate(invalid="ignore"):
+                ground = np.nansum(runs, axis=1) / n
+                shifts = np.nan_to_num((observed[..., 0] - ground[:, :1]) / np.sqrt(n * (n - 1)))
+            variance = pd.Series(np.square(shifts).sum(axis=1) * n[:, 0], index).where(n[:, 0] > 1)
+            borrowed = noise * _borrowed_sd(settings, variance)[:, None]
+            self._values[metric][index] = np.hstack([ground, ground[:, :1] + np.hstack([shifts, borrowed])])
+
+
+def _borrowed_sd(settings: pd.DataFrame, variance: pd.Series) -> np.ndarray:
+    """For a setting trained once, the seed SD of repeated settings with its prompt and, if any, its size."""
+    same_prompt = [settings.stage == "controls", settings.prompt]
+    lent = variance.groupby([*same_prompt, settings.n_train]).transform("mean")
+    lent = lent.fillna(variance.groupby(same_prompt).transform("mean"))
+    return np.sqrt(lent.where((settings.seeds == 1) & settings.regime.isin(TRAINED)).fillna(0).to_numpy())
+
+
+def matched(rows: pd.DataFrame, column: str, levels: Sequence[Any]) -> pd.DataFrame:
+    """The settings that were run at every one of `levels` of `column`, all else being equal."""
+    rows = rows[rows[column].isin(levels)]
+    # Some columns follow from the one compared: a box run has no phrase, and only transfer has a source.
+    follows = {
+        "prompt": ["phrase"],
+        "regime": ["source"],
+        "condition": ["phrase"],
+        "acquisition": ["gsd_m", "source"],
+        "gsd_m": ["acquisition", "source"],
+        "dataset": ["stage", "acquisition", "gsd_m", "source", "phrase"],
+    }
+    equal = [name for name in SETTING_COLUMNS if name not in (column, *follows.get(column, []))]
+    if column not in SETTING_COLUMNS:
+        raise StudyError(f"Cannot pair settings on {column!r}; choose from {', '.join(SETTING_COLUMNS)}.")
+    return rows[rows.groupby(equal, dropna=False)[column].transform("nunique") == len(set(levels))]
+
+
+def intervals(
+    rows: pd.DataFrame, by: Sequence[str], estimate: Callable[[pd.DataFrame], Estimate]
+) -> pd.DataFrame:
+    """A tidy table of `estimate` for each group of settings."""
+    groups = rows.groupby(list(by), sort=False, dropna=False)
+    table = [(*key, *estimate(group).interval()) for key, group in groups]
+    return pd.DataFrame(table, columns=[*by, *INTERVAL_COLUMNS])

@@ -1,0 +1,117 @@
+"""Saving a notebook's tables and figures, and showing them with their model and data named."""
+
+import base64
+import io
+import textwrap
+from collections.abc import Sequence
+from html import escape
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from IPython.display import display
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter, NullFormatter
+from PIL import Image
+
+from pvlib_sam3.analysis.style import use_theme
+from pvlib_sam3.files import atomic
+from pvlib_sam3.report.provenance import data_label
+from pvlib_sam3.report.tables import as_csv, as_html, as_latex
+from pvlib_sam3.results import read_acquisitions
+from pvlib_sam3.study import Study
+
+PRINT_DPI = 300
+SCREEN_DPI = 120
+
+
+class Report:
+    """Writes into the folder `out`. `results` is the folder that holds the records, if it is another.
+
+    Captions are plain text. `datasets` names the data behind a table or figure: by default those in the
+    table's `dataset` column, or else the primary set. Their labels come from the saved acquisitions, so
+    call `save_acquisitions` first.
+    """
+
+    def __init__(self, out: str | Path, study: Study, results: str | Path | None = None) -> None:
+        self.out, self.study, self.results = Path(out), study, Path(results or out)
+        write_text(self.out / "study.yaml", study.public_yaml())
+        use_theme()
+
+    def table(
+        self,
+        frame: pd.DataFrame,
+        name: str,
+        caption: str,
+        *,
+        datasets: Sequence[str] | None = None,
+        digits: int = 3,
+        max_rows: int = 40,
+        show: bool = True,
+    ) -> None:
+        """Save tables/NAME.csv and .tex, and show the first `max_rows`. A named index becomes columns."""
+        frame = frame.reset_index(drop=not any(frame.index.names))
+        if datasets is None and "dataset" in frame:
+            datasets = [d.name for d in self.study.designs if d.name in set(frame["dataset"])] or None
+        data = self._data(datasets)
+        caption = f"{caption} {self._stamp(data)}"
+        # A CSV file has no caption, so columns carry what it would say.
+        stamp = {"backbone": self.study.backbone.label, "dataset": data}
+        stamped = frame.assign(**{column: value for column, value in stamp.items() if column not in frame})
+        write_text(self.out / "tables" / f"{name}.csv", as_csv(stamped))
+        write_text(self.out / "tables" / f"{name}.tex", as_latex(frame, caption, digits))
+        if show:
+            if len(frame) > max_rows:
+                caption += f" First {max_rows} of {len(frame)} rows; tables/{name}.csv holds them all."
+            show_html(as_html(frame.head(max_rows), digits), caption)
+
+    def figure(self, fig: Figure, name: str, caption: str, *, datasets: Sequence[str] | None = None) -> None:
+        """Stamp the model and data on `fig`, save figures/NAME.png and .pdf, show it and close it."""
+        for axis in (axis for ax in fig.axes for axis in (ax.xaxis, ax.yaxis)):
+            # The theme turns mathtext off to keep names as text, and default log ticks are mathtext.
+            if isinstance(axis.get_major_formatter(), LogFormatter):
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter(NullFormatter())
+        stamp = textwrap.fill(self._stamp(self._data(datasets)), int(fig.get_figwidth() * 18))
+        fig.text(0.005, -0.01, stamp, va="top", fontsize=7, color="0.35")
+        png = self.out / "figures" / f"{name}.png"
+        with atomic(png) as partial:
+            fig.savefig(partial, format="png", dpi=PRINT_DPI, bbox_inches="tight")
+        fig.set_layout_engine("none")  # laid out once is enough, and it is the slow part
+        with atomic(png.with_suffix(".pdf")) as partial:
+            fig.savefig(partial, format="pdf", dpi=150, bbox_inches="tight", metadata={"CreationDate": None})
+        plt.close(fig)
+        show_image(png, caption)
+
+    @staticmethod
+    def say(markdown: str) -> None:
+        """Show computed prose. Pass names and phrases through `report.text.inert` first."""
+        display({"text/markdown": markdown}, raw=True)
+
+    def _data(self, datasets: Sequence[str] | None) -> str:
+        return data_label(self.study, read_acquisitions(self.results), datasets)
+
+    def _stamp(self, data: str) -> str:
+        return f"Model: {self.study.backbone.label}. Data: {data}."
+
+
+def show_html(html: str, caption: str) -> None:
+    # The classes keep Jupyter from reading dollar signs as mathematics.
+    html = f'<div class="tex2jax_ignore mathjax_ignore">{html}<p><em>{escape(caption)}</em></p></div>'
+    display({"text/html": html, "text/plain": caption}, raw=True)
+
+
+def show_image(png: Path, caption: str) -> None:
+    """Show a saved figure at screen size in 256 colours, which keeps executed notebooks small."""
+    with Image.open(png) as image:
+        small = image.convert("RGB")
+    small.thumbnail((small.width * SCREEN_DPI // PRINT_DPI, small.height), Image.Resampling.LANCZOS)
+    buffer = io.BytesIO()
+    small.quantize(256, Image.Quantize.MAXCOVERAGE).save(buffer, "png")
+    display({"image/png": base64.b64encode(buffer.getvalue()).decode(), "text/plain": caption}, raw=True)
+    show_html("", caption)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="\n")

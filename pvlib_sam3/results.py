@@ -1,0 +1,222 @@
+"""The records of a report folder: what the experiments write and the analyses read."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pvlib_sam3.errors import StudyError
+from pvlib_sam3.files import atomic, write_json
+from pvlib_sam3.metrics import METRICS, summarise
+from pvlib_sam3.study import Study, load_study
+
+FORMAT = 1
+
+Stage = Literal["selection", "training", "external", "controls"]
+Role = Literal["primary", "external"]
+STAGE_NOTEBOOKS = {
+    "selection": "02_prompt_selection",
+    "training": "03_training",
+    "external": "04_external_benchmarks",
+    "controls": "07_controls",
+}
+FILLED_BOXES = "filled_boxes"
+TRAINED = ("independent", "transfer")
+
+# Runs of one setting differ only in their seed.
+SETTING_COLUMNS = [
+    *("stage", "backbone", "dataset", "acquisition", "gsd_m", "prompt", "phrase"),
+    *("regime", "n_train", "source", "condition"),
+]
+RUN_COLUMNS = ["run", *SETTING_COLUMNS, "seed"]
+COUNTS = ["tp", "fp", "fn"]
+SCORE_COLUMNS = [*RUN_COLUMNS, "tile", "block", *COUNTS]
+_SCORE_TYPES: dict[str, Any] = (
+    dict.fromkeys(SCORE_COLUMNS, str)
+    | dict.fromkeys(["n_train", "seed", *COUNTS], "int64")
+    | {"gsd_m": float}
+)
+_GALLERY_ARRAYS = ("image", "mask", "predicted")
+
+
+def save_stage(out: str | Path, stage: Stage, scores: pd.DataFrame, records: list[dict[str, Any]]) -> None:
+    """Replace a stage's per-tile scores and run records. With no scores, remove them."""
+    table, log = _path(out, f"{stage}.parquet"), _path(out, f"{stage}.json")
+    if scores.empty:
+        table.unlink(missing_ok=True)
+        log.unlink(missing_ok=True)
+        return
+    _write_json(log, records)
+    _write_table(table, scores.assign(stage=stage)[SCORE_COLUMNS].astype(_SCORE_TYPES))
+
+
+def save_acquisitions(out: str | Path, role: Role, table: pd.DataFrame) -> None:
+    """Replace the description of the primary or the external acquisitions, a row each."""
+    path = _path(out, f"acquisitions_{role}.parquet")
+    if table.empty:
+        path.unlink(missing_ok=True)
+    else:
+        _write_table(path, table.assign(role=role))
+
+
+def save_absent(out: str | Path, absent: Mapping[str, str]) -> None:
+    """Record the data sets that were not run, each with how to get it."""
+    _write_json(_path(out, "absent.json"), dict(absent))
+
+
+def save_gallery(out: str | Path, entries: Sequence[Mapping[str, Any]] | None) -> None:
+    """Keep example tiles: `prompt`, `rank`, `tile`, `iou` and the arrays `image`, `mask`, `predicted`."""
+    path = _path(out, "gallery.npz")
+    if not entries:
+        path.unlink(missing_ok=True)
+        return
+    arrays: dict[str, Any] = {"format": FORMAT}
+    for key, kind in (("prompt", str), ("rank", str), ("tile", str), ("iou", float)):
+        arrays[key] = np.array([entry[key] for entry in entries], dtype=kind)
+    for index, entry in enumerate(entries):
+        arrays |= {f"{key}_{index}": entry[key] for key in _GALLERY_ARRAYS}
+    with atomic(path) as partial, partial.open("wb") as file:
+        np.savez_compressed(file, allow_pickle=False, **arrays)
+
+
+def read_acquisitions(folder: str | Path) -> pd.DataFrame:
+    """Primary, then external acquisitions, told apart by `role`. Empty before notebook 01 has run."""
+    paths = [_path(folder, f"acquisitions_{role}.parquet") for role in get_args(Role)]
+    tables = [_read_table(path) for path in paths if path.exists()]
+    if not tables:
+        return pd.DataFrame(columns=["role", "dataset", "label", "acquisition", "origin", "generated"])
+    return pd.concat(tables, ignore_index=True)
+
+
+def pool(scores: pd.DataFrame) -> pd.DataFrame:
+    """Per-tile scores as a row a run, with the pooled metrics and `mean_tile_iou`."""
+    rows = [
+        (*run, *summarise(*counts.to_numpy().T).values())
+        for run, counts in scores.groupby(RUN_COLUMNS, sort=False, dropna=False)[COUNTS]
+    ]
+    columns = [*METRICS, "mean_tile_iou"]
+    return pd.DataFrame(rows, columns=[*RUN_COLUMNS, *columns]).astype(dict.fromkeys(columns, float))
+
+
+class Results:
+    """A report folder's records, each read on first use."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        if not (self.folder / "study.yaml").is_file():
+            raise StudyError(f"{folder} holds no report. Name one that `pvlib-sam3 run` has written.")
+
+    @cached_property
+    def study(self) -> Study:
+        return load_study(self.folder / "study.yaml")
+
+    @property
+    def stages(self) -> list[str]:
+        """The stages that have run."""
+        return [stage for stage in STAGE_NOTEBOOKS if _path(self.folder, f"{stage}.parquet").exists()]
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """A row per run and test tile, of every stage that has run."""
+        if not self.stages:
+            raise self._not_run("scores", STAGE_NOTEBOOKS["training"])
+        tables = [_read_table(_path(self.folder, f"{stage}.parquet")) for stage in self.stages]
+        return pd.concat(tables, ignore_index=True)
+
+    def stage(self, stage: Stage) -> pd.DataFrame:
+        """The scores of a stage that the caller cannot do without."""
+        if stage not in self.stages:
+            raise self._not_run(f"{stage} scores", STAGE_NOTEBOOKS[stage])
+        return self.scores[self.scores.stage == stage]
+
+    @cached_property
+    def records(self) -> list[dict[str, Any]]:
+        """Each run's settings, versions, loss curve and time."""
+        return [record for stage in self.stages for record in _read_json(_path(self.folder, f"{stage}.json"))]
+
+    @cached_property
+    def acquisitions(self) -> pd.DataFrame:
+        table = read_acquisitions(self.folder)
+        if "primary" not in set(table.role):
+            raise self._not_run("description of the primary data", "01_data_preparation")
+        return table
+
+    @cached_property
+    def absent(self) -> dict[str, str]:
+        path = _path(self.folder, "absent.json")
+        return _read_json(path) if path.exists() else {}
+
+    @cached_property
+    def gallery(self) -> list[dict[str, Any]] | None:
+        path = _path(self.folder, "gallery.npz")
+        if not (self.study.show_imagery and path.exists()):
+            return None
+        with np.load(path, allow_pickle=False) as saved:
+            _check_format(path, saved.get("format"))
+            return [
+                {key: saved[key][index].item() for key in ("prompt", "rank", "tile", "iou")}
+                | {key: saved[f"{key}_{index}"] for key in _GALLERY_ARRAYS}
+                for index in range(len(saved["tile"]))
+            ]
+
+    def runs(self) -> pd.DataFrame:
+        """A row a run, with the pooled metrics and `mean_tile_iou`."""
+        return pool(self.scores)
+
+    def _not_run(self, what: str, notebook: str) -> StudyError:
+        return StudyError(f"{self.folder} holds no {what}. Run notebook {notebook} first.")
+
+
+def runs_table(results: Results) -> pd.DataFrame:
+    """The model runs on the primary and external data, as tables/runs.csv lists them."""
+    runs = results.runs()
+    runs = runs[runs.stage.isin(["training", "external"]) & (runs.prompt != FILLED_BOXES)]
+    columns = ["backbone", "dataset", "acquisition", "gsd_m", "prompt", "regime", "n_train", "seed", *METRICS]
+    return runs[columns].reset_index(drop=True)
+
+
+def _path(folder: str | Path, name: str) -> Path:
+    return Path(folder) / "records" / name
+
+
+def _check_format(path: Path, found: Any) -> None:
+    if str(found) != str(FORMAT):
+        raise StudyError(f"{path} has record format {found}; this version reads {FORMAT}. Rerun the study.")
+
+
+def _damaged(path: Path) -> StudyError:
+    return StudyError(f"{path} is missing or damaged. Rerun the study to write it again.")
+
+
+def _write_table(path: Path, frame: pd.DataFrame) -> None:
+    table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata({"format": str(FORMAT)})
+    with atomic(path) as partial:
+        pq.write_table(table, partial, compression="zstd")
+
+
+def _read_table(path: Path) -> pd.DataFrame:
+    try:
+        table = pq.ParquetFile(path).read()
+    except (OSError, pa.ArrowException) as error:
+        raise _damaged(path) from error
+    _check_format(path, (table.schema.metadata or {}).get(b"format", b"none").decode())
+    return table.to_pandas()
+
+
+def _write_json(path: Path, content: Any) -> None:
+    write_json(path, {"format": FORMAT, "content": content})
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        saved = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise _damaged(path) from error
+    _check_format(path, saved.get("format") if isinstance(saved, dict) else None)
+    return saved["content"]
