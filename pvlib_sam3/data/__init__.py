@@ -1,1 +1,1 @@
-"""From labelled imagery to split, georeferenced tiles."""
+"""From imagery and labels to split, stored tiles."""

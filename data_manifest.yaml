@@ -1,0 +1,183 @@
+# Every data set and checkpoint that the studies use. docs/your-data.md explains the keys.
+# Licences are as others report them: check the publisher's page before you redistribute anything.
+
+datasets:
+  demo:
+    label: Desert hamlets (generated)
+    source: Drawn by pvlib_sam3.data.demo, with three generated annotators.
+    generate:
+      sites: 80
+      site_px: 256
+      array_m2: 4.3
+      flights:
+        - {name: coarse-a, gsd_m: 0.25}
+        - {name: coarse-b, gsd_m: 0.25, haze: 0.25, brightness: 0.9}
+        - {name: medium, gsd_m: 0.145, haze: 0.05}
+        - {name: fine, gsd_m: 0.132, brightness: 1.05}
+
+  demo_town:
+    label: Town (generated)
+    source: Drawn by pvlib_sam3.data.demo, with three generated annotators.
+    generate:
+      sites: 50
+      site_px: 256
+      array_m2: 19
+      seed: 1
+      flights:
+        - {name: town, gsd_m: 0.15}
+
+  california:
+    label: Fresno, California
+    source: https://github.com/dldx/PV-detector (tiles cut from the data of doi:10.1038/sdata.2016.106)
+    licence: CC BY 4.0; the imagery is from the USGS
+    credit: Bradbury et al. 2016
+    how_to_get: >-
+      Take Example_Data/tiles/Only_PV_Tiles/test from github.com/dldx/PV-detector at commit
+      11cf054d86b84dcf3d91effdac54ef58934f9833.
+    downloads:
+      - url: https://github.com/dldx/PV-detector/archive/11cf054d86b84dcf3d91effdac54ef58934f9833.zip
+        inside: PV-detector-11cf054d86b84dcf3d91effdac54ef58934f9833/Example_Data/tiles/Only_PV_Tiles/test
+    # A name starts with its 1.5 km parent image, which ends in easting and northing in units of 100 m.
+    blocks:
+      pattern: '(?P<block>11ska(?P<x>\d{3})(?P<y>\d{3}))-'
+      unit_m: [100, 100]
+    acquisitions:
+      - &california
+        name: 0.3m
+        kind: tiles
+        images: [images/*, satellites/0/*]
+        labels: masks/**/{stem}.*
+        include: 11ska
+        gsd_m: 0.3
+        black_padding: true
+
+  oxnard_modesto:
+    label: Oxnard and Modesto, California
+    source: The same files as california.
+    licence: CC BY 4.0; the imagery is from the USGS
+    credit: Bradbury et al. 2016
+    files_of: california
+    blocks:
+      pattern: '(?P<block>\w+)-'
+    acquisitions:
+      # Oxnard's parents are all digits. Modesto shares the grid square 10sfg with Stockton, but lies at
+      # easting 7xx-8xx and northing 6xx; Stockton lies at northing 9xx and in 10sfh.
+      - <<: *california
+        include: '(\d+|10sfg[78]\d\d6\d\d)-'
+
+  pv01:
+    label: PV01, Jiangsu
+    source: doi:10.5281/zenodo.5171712
+    licence: CC BY 4.0
+    credit: Jiang et al. 2021
+    how_to_get: Unpack PV01.zip from zenodo.org/records/5171712.
+    downloads:
+      - url: https://zenodo.org/records/5171712/files/PV01.zip
+        size_bytes: 108133319
+        # As a third party recorded it.
+        sha256: 01cfb64edc427f6a73a81a401d791853cfaa92e6d830d1a49115c7aca753a93b
+    # Names hold latitude and longitude in 0.0001 degrees. Neighbours share pixels, so they form one site.
+    blocks:
+      pattern: 'PV01_(?P<y>\d+)_(?P<x>\d+)'
+      unit_m: [9.4, 11.1]
+      link_m: 100
+    acquisitions:
+      - name: 0.1m
+        kind: tiles
+        images: "**/PV01_*"
+        labels: "**/{stem}_label.*"
+        classes: [211, 212, 213]
+        gsd_m: 0.1
+
+  queens:
+    label: Queens, New York
+    source: doi:10.1038/s41597-025-06523-2
+    licence: CC BY 4.0
+    credit: Furedi et al. 2026; orthoimagery from New York State
+    how_to_get: >-
+      Unpack NYQ18-labels.zip from zenodo.org/records/15084216 and boro_queens_sp18.zip from gisdata.ny.gov
+      into one folder.
+    downloads:
+      - url: https://zenodo.org/records/15084216/files/NYQ18-labels.zip
+      - url: https://gisdata.ny.gov/ortho/nysdop9/new_york_city/spcs/zips/boro_queens_sp18.zip
+    acquisitions:
+      - name: "2018"
+        kind: orthophotos
+        images: "**/*.jp2"
+        labels: "**/NYQ18-labels.shp"
+        bands: [1, 2, 3]
+        crs: EPSG:2263
+
+  bdappv:
+    label: BDAPPV, France
+    source: https://zenodo.org/records/7358126
+    licence: CC BY 4.0; Google's terms also apply to its imagery
+    credit: Kasmi et al. 2023
+    how_to_get: Unpack bdappv.zip (8.2 GB) from zenodo.org/records/7358126.
+    downloads:
+      - url: https://zenodo.org/records/7358126/files/bdappv.zip
+        size_bytes: 8165112873
+    # Many sites appear under both providers. Images with no row in the table are left out.
+    blocks:
+      table: {file: "**/metadata.csv", image_column: identifiant, block_column: departement}
+    acquisitions:
+      - name: google
+        kind: tiles
+        images: "**/google/img/*"
+        labels: "**/google/mask/{stem}.*"
+        missing_labels: no_pv
+        gsd_m: 0.1
+      - name: ign
+        kind: tiles
+        images: "**/ign/img/*"
+        labels: "**/ign/mask/{stem}.*"
+        missing_labels: no_pv
+        gsd_m: 0.2
+
+  # A template for those who hold the paper's imagery. It has seven years at 0.25, 0.145 (2017 and 2020)
+  # and 0.132 m. The other five years are placeholders: rename them and put all seven in order of date.
+  # Pixel sizes are read from the files.
+  negev:
+    label: Negev
+    source: Blushtein-Livnon et al., arXiv 2608.10801
+    licence: Not public
+    how_to_get: >-
+      The imagery is private. Its holders give each year a folder, with orthophotos in images/ and one label
+      file per annotator.
+    acquisitions:
+      - name: "year-a"
+        images: year-a/images/*
+        labels: [year-a/annotator1.*, year-a/annotator2.*, year-a/annotator3.*]
+      - name: "year-b"
+        images: year-b/images/*
+        labels: [year-b/annotator1.*, year-b/annotator2.*, year-b/annotator3.*]
+      - name: "year-c"
+        images: year-c/images/*
+        labels: [year-c/annotator1.*, year-c/annotator2.*, year-c/annotator3.*]
+      - name: "2017"
+        images: 2017/images/*
+        labels: [2017/annotator1.*, 2017/annotator2.*, 2017/annotator3.*]
+      - name: "2020"
+        images: 2020/images/*
+        labels: [2020/annotator1.*, 2020/annotator2.*, 2020/annotator3.*]
+      - name: "year-d"
+        images: year-d/images/*
+        labels: [year-d/annotator1.*, year-d/annotator2.*, year-d/annotator3.*]
+      - name: "year-e"
+        images: year-e/images/*
+        labels: [year-e/annotator1.*, year-e/annotator2.*, year-e/annotator3.*]
+
+checkpoints:
+  facebook/sam3:
+    source: https://huggingface.co/facebook/sam3
+    licence: SAM License
+    credit: Meta
+    how_to_get: The weights are gated. Request access on the model's page, then run `hf auth login`.
+  facebook/sam2.1-hiera-tiny:
+    source: https://huggingface.co/facebook/sam2.1-hiera-tiny
+    licence: Apache-2.0
+    credit: Meta
+  sentence-transformers/all-MiniLM-L6-v2:
+    source: https://huggingface.co/sentence-transformers/all-MiniLM-L6-v2
+    licence: Apache-2.0
+    credit: Sentence Transformers

@@ -1,0 +1,81 @@
+"""Where a raster lies, and how large its pixels are in ground metres."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from affine import Affine
+from pyproj import CRS, Geod, Transformer
+from pyproj.exceptions import CRSError
+from rasterio.io import DatasetReader
+
+from pvlib_sam3.errors import StudyError
+
+LON_LAT = "EPSG:4326"
+
+
+@dataclass(frozen=True)
+class Grid:
+    path: Path
+    width: int
+    height: int
+    transform: Affine  # pixel edges to map coordinates; the identity without a georeference
+    crs: str | None
+
+    def square(self, column: int, row: int, size_px: int) -> "Grid":
+        shifted = self.transform * Affine.translation(column, row)
+        return replace(self, width=size_px, height=size_px, transform=shifted)
+
+    def corners(self, crs: str | None = None) -> np.ndarray:
+        """(4, 2) x and y of the outline, in `crs` or else in the grid's own coordinates."""
+        columns, rows = np.array([[0, self.width, self.width, 0], [0, 0, self.height, self.height]])
+        x, y = self.transform * (columns, rows)
+        if crs:
+            x, y = _transformer(self.crs, crs).transform(x, y)
+        return np.column_stack([x, y])
+
+    def gsd_m(self) -> float | None:
+        """The side of a square with the ground area of the central pixel."""
+        if self.crs is None:
+            return None
+        span_px = 100  # one pixel is too small for an exact geodesic area
+        patch = self.square((self.width - span_px) // 2, (self.height - span_px) // 2, span_px)
+        area_m2, _ = Geod(ellps="WGS84").polygon_area_perimeter(*patch.corners(LON_LAT).T)
+        measured = math.sqrt(abs(area_m2)) / span_px
+        if not measured > 0:
+            raise StudyError(f"{self.path} lies outside the range of its CRS. Correct its georeference.")
+        nominal = math.sqrt(abs(self.transform.determinant)) * _unit_m(self.crs)
+        # Keep the round figure of a survey grid such as UTM, whose scale is all but true.
+        return round(nominal, 6) if math.isclose(nominal, measured, rel_tol=0.002) else round(measured, 5)
+
+    def utm_crs(self) -> str:
+        lon, lat = self.corners(LON_LAT).mean(axis=0)
+        return f"EPSG:{(32601 if lat >= 0 else 32701) + int((lon + 180) // 6) % 60}"
+
+
+def grid_of(raster: DatasetReader, default_crs: str | None = None) -> Grid:
+    crs = None
+    if not raster.transform.is_identity:
+        crs = _on_earth(raster.crs.to_wkt() if raster.crs else None) or _on_earth(default_crs)
+    return Grid(Path(raster.name), raster.width, raster.height, raster.transform, crs)
+
+
+@cache
+def _on_earth(crs: str | None) -> str | None:
+    """The CRS as WKT, or None for a local one that cannot be placed on the globe."""
+    try:
+        return CRS(crs).to_wkt() if crs and CRS(crs).geodetic_crs else None
+    except CRSError as error:
+        raise StudyError(f"{crs!r} is not a CRS. Write one such as EPSG:32636.") from error
+
+
+@cache
+def _transformer(source: str, target: str) -> Transformer:
+    return Transformer.from_crs(source, target, always_xy=True)
+
+
+@cache
+def _unit_m(crs: str) -> float:
+    return CRS(crs).axis_info[0].unit_conversion_factor

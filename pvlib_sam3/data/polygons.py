@@ -1,0 +1,7 @@
+class PolygonFiles:
+    def __init__(self, *a):
+        pass
+
+
+class PolygonLabels:
+    pass

@@ -1,0 +1,124 @@
+"""Splitting the ground once, block by block, for all acquisitions."""
+
+import numpy as np
+import pandas as pd
+
+from pvlib_sam3.data.tileset import TileSet, shuffled
+from pvlib_sam3.errors import StudyError
+from pvlib_sam3.study import Design, Split
+
+ATTEMPTS = 200
+
+
+def draw_splits(
+    tiles: pd.DataFrame, acquisitions: list[str], design: Design, selection: Split | None
+) -> pd.DataFrame:
+    """The tiles that are used, with their `split`, from rows of `acquisition, tile, has_pv, block`.
+
+    The selection region comes from the blocks left over, so asking for it changes no other split.
+    """
+    free = tiles[tiles.block.notna()]
+    homeless = len(tiles) - len(free)
+    drawn = []
+    for prefix, sizes in (("", design.split), ("selection_", selection)):
+        if sizes is None:
+            continue
+        kinds = pd.MultiIndex.from_product([acquisitions, [True, False]])
+        counts = free.groupby(["block", "acquisition", "has_pv"]).size().unstack([1, 2], fill_value=0)
+        counts = counts.reindex(columns=kinds, fill_value=0)
+        needs = {}
+        for split, size in sizes.model_dump().items():
+            n_empty = min(round(size * design.empty_share), max(size - 1, 0))
+            needs[prefix + split] = np.tile([size - n_empty, n_empty], len(acquisitions))
+        regions = _allot(counts, needs, design.split_seed)
+        if regions is None:
+            raise StudyError(_shortage(design, prefix, counts, needs, homeless))
+        for split, blocks in regions.items():
+            region = free[free.block.isin(blocks)]
+            for (acquisition, has_pv), size in zip(kinds, needs[split], strict=True):
+                pool = region[(region.acquisition == acquisition) & (region.has_pv == has_pv)]
+                chosen = shuffled(pool.tile, "draw", design.split_seed)[:size]
+                drawn.append(pool[pool.tile.isin(chosen)].assign(split=split))
+            free = free.drop(region.index)
+    return pd.concat(drawn).sort_index()
+
+
+def check_no_leak(source: TileSet, target: TileSet) -> None:
+    """Refuse a transfer whose source has seen the ground or the images that the target is scored on."""
+    pair = f"{source.dataset}/{source.acquisition} cannot be the source for {target.dataset}/{target.acquisition}"
+    remedy = "Name another transfer_source."
+    if (source.dataset, source.origin) == (target.dataset, target.origin):
+        raise StudyError(f"{pair}: both come from the images of {source.origin}. {remedy}")
+    trained = source.table[source.table.split == "train"]
+    scored = target.table[target.table.split.isin(["validation", "test"])]
+    seen = scored.origin_digest.isin(trained.origin_digest).to_numpy()
+    if source.dataset == target.dataset:
+        seen = seen | scored.block.isin(trained.block).to_numpy()
+    else:
+        west, south, east, north = trained[["west", "south", "east", "north"]].to_numpy().T
+        seen = seen | [
+            ((west < t.east) & (t.west < east) & (south < t.north) & (t.south < north)).any()
+            for t in scored.itertuples()
+        ]
+    if seen.any():
+        raise StudyError(
+            f"{pair}: it trains on the ground of {seen.sum()} validation or test tiles. {remedy}"
+        )
+
+
+def _allot(counts: pd.DataFrame, needs: dict[str, np.ndarray], seed: int) -> dict[str, list[str]] | None:
+    """Blocks for each split. Of several seeded orders, the first that leaves the most tiles over wins."""
+    total, available = sum(needs.values(), np.array(0)), counts.sum().to_numpy()
+    if (available < total).any():
+        return None
+    scarcest = int(np.argmax(total / np.maximum(available, 1)))
+    supply = dict(zip(counts.index, counts.to_numpy(), strict=True))
+    best, least = None, np.inf
+    for attempt in range(ATTEMPTS):
+        regions = _fill(shuffled(supply, seed, attempt), supply, needs, scarcest)
+        if regions is not None:
+            used = sum(supply[block][scarcest] for blocks in regions.values() for block in blocks)
+            if used < least:
+                best, least = regions, used
+            if used == total[scarcest]:
+                break
+    return best
+
+
+def _fill(
+    order: list[str], supply: dict[str, np.ndarray], needs: dict[str, np.ndarray], scarcest: int
+) -> dict[str, list[str]] | None:
+    """First take blocks that waste none of the scarcest tiles, then any that are still needed."""
+    regions: dict[str, list[str]] = {split: [] for split in needs}
+    short = dict(needs)
+    for exact in (True, False):
+        for split, blocks in regions.items():
+            for block in order:
+                if not short[split].any():
+                    break
+                fits = 0 < supply[block][scarcest] <= short[split][scarcest]
+                if fits if exact else np.minimum(supply[block], short[split]).any():
+                    blocks.append(block)
+                    short[split] = np.maximum(short[split] - supply[block], 0)
+            taken = set(blocks)
+            order = [block for block in order if block not in taken]
+    return None if any(need.any() for need in short.values()) else regions
+
+
+def _shortage(
+    design: Design, prefix: str, counts: pd.DataFrame, needs: dict[str, np.ndarray], homeless: int
+) -> str:
+    stock = "; ".join(
+        f"{acquisition} has {counts[acquisition, has_pv].sum()} tiles {'with' if has_pv else 'without'} PV in "
+        f"{np.count_nonzero(counts[acquisition, has_pv])} blocks and needs {' + '.join(map(str, need))}"
+        for (acquisition, has_pv), need in zip(
+            counts.columns, np.transpose(list(needs.values())), strict=True
+        )
+        if need.any()
+    )
+    what = "for prompt selection once the main split is drawn" if prefix else "for its split"
+    lost = f" {homeless} more tiles cross a block's edge or have no block." if homeless else ""
+    return (
+        f"{design.name} has too few tiles or blocks {what}: {stock}.{lost} A block serves one split only. "
+        f"Lower {'selection.' if prefix else ''}split, or change block_m or tile_px."
+    )
