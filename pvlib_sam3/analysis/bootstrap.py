@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from pvlib_sam3.errors import StudyError
+from pvlib_sam3.analysis.seed_noise import borrowed_noise
 from pvlib_sam3.metrics import METRICS, metrics
-from pvlib_sam3.results import COUNTS, SETTING_COLUMNS, TRAINED
+from pvlib_sam3.results import COUNTS, FILLED_BOXES, SETTING_COLUMNS
 
 DRAWS = 1000
 BORROWED_DRAWS = 200
@@ -96,21 +96,22 @@ class Bootstrap:
     """
 
     def __init__(self, scores: pd.DataFrame, seed: int = 0) -> None:
-        rng = np.random.default_rng(seed)
         setting = scores.groupby(SETTING_COLUMNS, sort=False, dropna=False).ngroup().to_numpy()
         scores = scores.assign(setting=setting)
         self.settings = scores.drop_duplicates("setting")[SETTING_COLUMNS].reset_index(drop=True)
         counted = scores.groupby("setting")[["block", "seed"]].nunique()
         self.settings["blocks"] = counted.block.to_numpy()
-        self.settings["seeds"] = np.where(self.settings.regime == "no_model", 0, counted.seed)
-        self.settings.loc[self.settings.regime == "zero_shot", "seeds"] = 0
+        self.settings["seeds"] = np.where(
+            self.settings.regime.isin(["no_model", "zero_shot"]), 0, counted.seed
+        )
 
         seeds = np.unique(scores.seed)
         width = 1 + DRAWS + len(seeds) + BORROWED_DRAWS
         self._values = {metric: np.empty((len(self.settings), width)) for metric in METRICS}
-        self._seed_df = np.full(len(self.settings), np.inf)
-        for _, tiles in scores.groupby("dataset", sort=False):
-            self._resample(tiles, seeds, rng)
+        self._seed_df = {metric: np.empty(len(self.settings)) for metric in METRICS}
+        for dataset, tiles in scores.groupby("dataset", sort=False):
+            # Seeded by name, so that a data set's draws do not depend on which others are present.
+            self._resample(tiles, seeds, np.random.default_rng([seed, *str(dataset).encode()]))
         for metric in METRICS:
             self.settings[metric] = self._values[metric][:, 0]
 
@@ -120,7 +121,7 @@ class Bootstrap:
         if rows.empty:
             return Estimate(np.full(self._values[metric].shape[1], np.nan), 0, frozenset(), np.inf)
         values = reduce(self._values[metric][rows.index], axis=0)
-        seed_df = self._seed_df[rows.index].min()
+        seed_df = self._seed_df[metric][rows.index].min()
         return Estimate(values, int(rows.blocks.min()), frozenset(rows.seeds.tolist()) - {0}, seed_df)
 
     def difference(self, rows: pd.DataFrame, column: str, a: Any, b: Any, metric: str = "iou") -> Estimate:
@@ -140,6 +141,12 @@ class Bootstrap:
         table = intervals(rows, by, lambda group: self.difference(group, column, a, b, metric))
         return table.dropna(subset="estimate").reset_index(drop=True)
 
+    def filled_boxes(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """For each of `rows`, the setting that fills the true boxes of the same test tiles with no model."""
+        filled = self.settings[(self.settings.prompt == FILLED_BOXES) & (self.settings.condition == "")]
+        ground = ["dataset", "acquisition"]
+        return self.settings.loc[rows[ground].merge(filled[ground].reset_index())["index"]]
+
     def _resample(self, tiles: pd.DataFrame, seeds: np.ndarray, rng: np.random.Generator) -> None:
         """Fill in the replicates of one data set's settings."""
         setting, index = pd.factorize(tiles.setting)
@@ -150,11 +157,6 @@ class Bootstrap:
         weights = np.vstack([np.ones(len(blocks)), drawn])
         noise = rng.standard_normal((len(index), BORROWED_DRAWS)) / np.sqrt(BORROWED_DRAWS)
         settings = self.settings.loc[index]
-        repeated = settings.seeds > 1
-        lent_df = settings.seeds[repeated].min() - 1 if repeated.any() else np.inf
-        self._seed_df[index] = np.select(
-            [repeated, settings.seeds == 1], [settings.seeds - 1, lent_df], np.inf
-        )
 
         for metric, runs in metrics(*np.tensordot(counts, weights, (2, 1)).transpose(2, 0, 1, 3)).items():
             observed = runs[..., :1]  # (setting, seed, 1); NaN where the seed was not run or the score is 0/0
@@ -163,17 +165,11 @@ class Bootstrap:
             with np.errstate(invalid="ignore"):
                 ground = np.nansum(runs, axis=1) / n
                 shifts = np.nan_to_num((observed[..., 0] - ground[:, :1]) / np.sqrt(n * (n - 1)))
-            variance = pd.Series(np.square(shifts).sum(axis=1) * n[:, 0], index).where(n[:, 0] > 1)
-            borrowed = noise * _borrowed_sd(settings, variance)[:, None]
+            variance = np.where(n[:, 0] > 1, np.square(shifts).sum(axis=1) * n[:, 0], np.nan)
+            lent = borrowed_noise(settings, ground[:, 0], variance)
+            borrowed = noise * np.sqrt(lent[["variance"]].to_numpy())
             self._values[metric][index] = np.hstack([ground, ground[:, :1] + np.hstack([shifts, borrowed])])
-
-
-def _borrowed_sd(settings: pd.DataFrame, variance: pd.Series) -> np.ndarray:
-    """For a setting trained once, the seed SD of repeated settings with its prompt and, if any, its size."""
-    same_prompt = [settings.stage == "controls", settings.prompt]
-    lent = variance.groupby([*same_prompt, settings.n_train]).transform("mean")
-    lent = lent.fillna(variance.groupby(same_prompt).transform("mean"))
-    return np.sqrt(lent.where((settings.seeds == 1) & settings.regime.isin(TRAINED)).fillna(0).to_numpy())
+            self._seed_df[metric][index] = np.where(n[:, 0] > 1, n[:, 0] - 1, lent.df)
 
 
 def matched(rows: pd.DataFrame, column: str, levels: Sequence[Any]) -> pd.DataFrame:
@@ -185,12 +181,8 @@ def matched(rows: pd.DataFrame, column: str, levels: Sequence[Any]) -> pd.DataFr
         "regime": ["source"],
         "condition": ["phrase"],
         "acquisition": ["gsd_m", "source"],
-        "gsd_m": ["acquisition", "source"],
-        "dataset": ["stage", "acquisition", "gsd_m", "source", "phrase"],
     }
     equal = [name for name in SETTING_COLUMNS if name not in (column, *follows.get(column, []))]
-    if column not in SETTING_COLUMNS:
-        raise StudyError(f"Cannot pair settings on {column!r}; choose from {', '.join(SETTING_COLUMNS)}.")
     return rows[rows.groupby(equal, dropna=False)[column].transform("nunique") == len(set(levels))]
 
 

@@ -12,7 +12,7 @@ def s_score(boot: Bootstrap, rows: pd.DataFrame) -> Estimate:
 
 def phrase_scores(scores: pd.DataFrame) -> pd.DataFrame:
     """`phrase, S, ci_low, ci_high, blocks, seeds`: the best first, and ties by name."""
-    return ranking(*_selection(scores))
+    return ranking(*selection_settings(scores))
 
 
 def ranking(boot: Bootstrap, rows: pd.DataFrame) -> pd.DataFrame:
@@ -22,10 +22,10 @@ def ranking(boot: Bootstrap, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def phrase_tests(scores: pd.DataFrame) -> pd.DataFrame:
-    """The winner's lead in S over each other phrase: its bootstrap interval, and Wilcoxon's test with Holm."""
+    """The winner's lead in S over each other phrase, with a bootstrap interval and Wilcoxon-Holm."""
     from pvlib_sam3.analysis.ranks import block_table, wilcoxon_holm  # pingouin is slow to import
 
-    boot, rows = _selection(scores)
+    boot, rows = selection_settings(scores)
     winner, *others = ranking(boot, rows).phrase
     best = s_score(boot, rows[rows.phrase == winner])
     leads = intervals(rows[rows.phrase != winner], ["phrase"], lambda group: best - s_score(boot, group))
@@ -38,6 +38,6 @@ def phrase_tests(scores: pd.DataFrame) -> pd.DataFrame:
     ]
 
 
-def _selection(scores: pd.DataFrame) -> tuple[Bootstrap, pd.DataFrame]:
+def selection_settings(scores: pd.DataFrame) -> tuple[Bootstrap, pd.DataFrame]:
     boot = Bootstrap(scores[scores.stage == "selection"])
     return boot, boot.settings[boot.settings.regime == "independent"]

@@ -28,5 +28,5 @@ def backbone_caveat(study: Study) -> str:
             "enters as one learned token. Every verdict is an analogue on another model, not a test of SAM3."
         )
     if study.backbone.label != "SAM3":
-        return "The weights are a custom checkpoint. The results bear on SAM3 only if it holds the published ones."
+        return "This is a custom checkpoint. The results bear on SAM3 only if it holds the published weights."
     return ""

@@ -1,7 +1,10 @@
-"""Keeping users' names and phrases as plain text in Markdown, LaTeX and CSV."""
+"""Writing a report's text, with users' names and phrases kept inert in Markdown, LaTeX and CSV."""
 
 import re
+from pathlib import Path
 from typing import Any
+
+from pvlib_sam3.files import atomic
 
 # Brackets and backslashes become entities, because Jupyter reads `\[` and `\\(` as mathematics.
 _MARKDOWN = {ord(mark): f"\\{mark}" for mark in "`*_#|~$"} | {
@@ -25,7 +28,8 @@ _LATEX = {ord(mark): f"\\{mark}" for mark in "&%$#_{}"} | str.maketrans(
 
 def inert(text: Any) -> str:
     """Markdown that shows `text` as typed, on one line."""
-    return " ".join(str(text).split()).translate(_MARKDOWN)
+    escaped = " ".join(str(text).split()).translate(_MARKDOWN)
+    return escaped.replace("://", "&#58;//")  # an address would become a link, escapes and all
 
 
 def latex(text: Any) -> str:
@@ -35,3 +39,8 @@ def latex(text: Any) -> str:
 def csv_cell(value: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="\n")

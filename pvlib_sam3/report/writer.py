@@ -18,6 +18,7 @@ from pvlib_sam3.analysis.style import use_theme
 from pvlib_sam3.files import atomic
 from pvlib_sam3.report.provenance import data_label
 from pvlib_sam3.report.tables import as_csv, as_html, as_latex
+from pvlib_sam3.report.text import write_text
 from pvlib_sam3.results import read_acquisitions
 from pvlib_sam3.study import Study
 
@@ -108,10 +109,9 @@ def show_image(png: Path, caption: str) -> None:
     small.thumbnail((small.width * SCREEN_DPI // PRINT_DPI, small.height), Image.Resampling.LANCZOS)
     buffer = io.BytesIO()
     small.quantize(256, Image.Quantize.MAXCOVERAGE).save(buffer, "png")
-    display({"image/png": base64.b64encode(buffer.getvalue()).decode(), "text/plain": caption}, raw=True)
+    display(
+        {"image/png": base64.b64encode(buffer.getvalue()).decode(), "text/plain": caption},
+        metadata={"image/png": {"alt": caption}},
+        raw=True,
+    )
     show_html("", caption)
-
-
-def write_text(path: Path, text: str) -> None:
-    with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="\n")

@@ -1,0 +1,256 @@
+"""The paper's claims, each as the estimands that would bear it out. docs/claims.md gives the reasons."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pvlib_sam3.analysis.benchmarks import matches
+from pvlib_sam3.analysis.bootstrap import Estimate, matched
+from pvlib_sam3.analysis.evidence import Evidence, of_prompt
+from pvlib_sam3.analysis.imaging import (
+    acquisition_effect,
+    condition_groups,
+    resolution_gain,
+    resolution_series,
+)
+from pvlib_sam3.analysis.labels import METRIC_LABELS
+from pvlib_sam3.analysis.selection import ranking, s_score, selection_settings
+from pvlib_sam3.analysis.supervision import FEW_HUNDRED, remaining_gain
+from pvlib_sam3.analysis.verdicts import Part
+from pvlib_sam3.settings import SEED_PHRASE
+
+GUIDED = ("box", "hybrid")
+FINE_M = 0.15  # the paper finds no acquisition effect only on imagery finer than this
+
+
+def _best_phrase(e: Evidence) -> Iterator[Part]:
+    data, estimand = [e.study.data.name], f'S, "{SEED_PHRASE}" − '
+    if "selection" not in e.results.stages:
+        yield Part(estimand + "the best other phrase", None, data, "prompt selection was not run")
+        return
+    boot, rows = selection_settings(e.results.scores)
+    claimed = rows.phrase.str.casefold() == SEED_PHRASE
+    for phrase in ranking(boot, rows[~claimed]).phrase:
+        lead = s_score(boot, rows[claimed]) - s_score(boot, rows[rows.phrase == phrase])
+        needs = f'"{SEED_PHRASE}" was not a candidate'
+        yield Part(f'{estimand}"{phrase}"', lead, data, needs, barred=_no_language(e))
+
+
+def _boxes_beat_text(e: Evidence) -> Iterator[Part]:
+    for metric in ("iou", "recall", "precision"):
+        yield _beats(e, e.primary, "box", "text", metric)
+
+
+def _hybrid_beats_boxes(e: Evidence) -> Iterator[Part]:
+    for metric in ("f1", "recall", "precision"):
+        yield _beats(e, e.primary, "hybrid", "box", metric)
+
+
+def _narrower_spread(e: Evidence) -> Iterator[Part]:
+    for prompt in GUIDED:
+        rows, narrowing = matched(e.primary, "prompt", ["text", prompt]), None
+        if len(of_prompt(rows, "text")) >= 3:
+            narrowing = spread(e, of_prompt(rows, "text")) - spread(e, of_prompt(rows, prompt))
+        needs = f"needs three trained settings of text and {prompt}"
+        yield Part(f"SD of IoU over settings, text − {prompt}", narrowing, _names(rows), needs)
+
+
+def spread(e: Evidence, rows: pd.DataFrame) -> Estimate:
+    """The sample standard deviation of IoU over settings."""
+    return e.boot.mean(rows, reduce=lambda values, axis: np.std(values, axis=axis, ddof=1))
+
+
+def _recall_suffers_most(e: Evidence) -> Iterator[Part]:
+    rows = e.primary.dropna(subset="precision")
+    recall, precision = (e.boot.difference(rows, "prompt", "box", "text", m) for m in ("recall", "precision"))
+    needs = "needs trained text and box models that predict something"
+    yield Part("text's loss to box, recall − precision", recall - precision, _names(rows), needs)
+
+
+def _few_hundred_suffice(e: Evidence) -> Iterator[Part]:
+    yield _plateau(e, e.primary, "all prompts")
+    for prompt in e.primary.prompt.unique():
+        yield _plateau(e, of_prompt(e.primary, prompt), prompt)
+
+
+def _transfer_helps_little(e: Evidence) -> Iterator[Part]:
+    rows = e.primary if (e.primary.regime == "transfer").any() else e.external
+    rows = matched(rows, "regime", ["transfer", "independent"])
+    text, few = of_prompt(rows, "text"), FEW_HUNDRED[0]
+    for who, subset, small in (
+        ("box and hybrid", of_prompt(rows, *GUIDED), True),
+        (f"text under {few} tiles", text[text.n_train < few], False),
+        (f"text from {few} tiles", text[text.n_train >= few], True),
+    ):
+        gain = e.boot.difference(subset, "regime", "transfer", "independent")
+        needs = f"needs both regimes for {who}"
+        yield Part(f"IoU, transfer − independent, {who}", gain, _names(rows), needs, small)
+
+
+def _resolution_helps(e: Evidence) -> Iterator[Part]:
+    design, rows = _preferred(resolution_series(e.primary), e.primary)
+    data, needs = _names(rows), "needs two resolutions with a shared training size"
+    yield Part(f"IoU, finest − coarsest{design}", resolution_gain(e.boot, rows), data, needs)
+    lean = resolution_gain(e.boot, rows, "recall") - resolution_gain(e.boot, rows, "precision")
+    yield Part("that gain in recall − in precision", lean, data, "needs two resolutions with predictions")
+    levels, bend = sorted(rows.resolution_m.dropna().unique()), None
+    if len(levels) > 2:
+        middle = levels[len(levels) // 2]
+        first, second = rows[rows.resolution_m >= middle], rows[rows.resolution_m <= middle]
+        bend = resolution_gain(e.boot, first) - resolution_gain(e.boot, second)
+    yield Part("IoU gain, coarse to middle − middle to fine", bend, data, "needs three resolutions")
+
+
+def _text_needs_resolution(e: Evidence) -> Iterator[Part]:
+    yield from _sensitivity_order(e, e.primary)
+
+
+def _acquisitions_matter(e: Evidence) -> Iterator[Part]:
+    design, rows = _preferred(condition_groups(e.primary), e.primary)
+    data = _names(rows)
+    coarse = rows[rows.resolution_m == rows.resolution_m.max()]
+    fine = rows[rows.resolution_m == rows.resolution_m.min()]
+    text, guided = (acquisition_effect(e.boot, of_prompt(coarse, *prompts)) for prompts in (["text"], GUIDED))
+    needs = "needs two acquisitions at one resolution, with text and boxes"
+    yield Part(f"acquisition effect on IoU, text − box and hybrid{design}", text - guided, data, needs)
+    several, at_fine = rows.resolution_m.nunique() > 1, acquisition_effect(e.boot, fine)
+    fading = acquisition_effect(e.boot, coarse) - at_fine if several else None
+    yield Part("acquisition effect, coarsest − finest", fading, data, "needs such pairs at two resolutions")
+    vanishing = at_fine if several and fine.resolution_m.max() <= FINE_M else None
+    needs = f"needs a second such pair at {FINE_M} m or finer"
+    yield Part("acquisition effect at the finest resolution", vanishing, data, needs, small=True)
+
+
+def _holds_elsewhere(e: Evidence) -> Iterator[Part]:
+    if e.external.empty:
+        yield Part("IoU, box − text", None, [], "no external set was retrained on")
+        return
+    if e.external.dataset.nunique() > 1:
+        yield _beats(e, e.external, "box", "text", "iou", ", all external sets")
+    for name, rows in e.external.groupby("dataset", sort=False):
+        yield _beats(e, rows, "box", "text", "iou", f", {name}")
+        yield _beats(e, rows, "hybrid", "box", "iou", f", {name}")
+        yield _plateau(e, rows, str(name))
+    yield from _sensitivity_order(e, e.external[~e.external.derived])
+
+
+def _easier_data_score_higher(e: Evidence) -> Iterator[Part]:
+    estimand = "IoU at a matched resolution, easier − harder data"
+    if not (found := matches(e)):
+        yield Part(estimand, None, [], "needs a retrained external set of like resolution and training size")
+        return
+    harder, easier = found[0]
+    data = _names(harder) + _names(easier)
+    described = e.results.acquisitions.set_index(["dataset", "acquisition"])[
+        ["median_m2", "background_ratio"]
+    ]
+    traits = [
+        rows.join(described, on=["dataset", "acquisition"])[described.columns].mean() for rows in found[0]
+    ]
+    larger, sparser = np.sign(traits[1] - traits[0])
+    if not larger * sparser < 0:
+        yield Part(estimand, None, data, "neither set has both the larger objects and the milder imbalance")
+        return
+    if larger < 0:
+        harder, easier = easier, harder
+    yield Part(estimand, e.boot.mean(easier) - e.boot.mean(harder), data, "needs a defined IoU on both sets")
+    wide, narrow = (abs(e.boot.difference(rows, "prompt", "box", "text")) for rows in (harder, easier))
+    yield Part(
+        "IoU gap between box and text, harder − easier data", wide - narrow, data, "needs text and box"
+    )
+
+
+def _detector_supplies_boxes(e: Evidence) -> Iterator[Part]:
+    # The place for a detector's estimands, which would be read from records/detector.json.
+    recorded = (e.results.folder / "records" / "detector.json").exists()
+    needs = "the detector's record has no rule to judge it" if recorded else "not run"
+    yield Part("a detector's recall and precision", None, [e.study.data.name], needs)
+
+
+def _beats(e: Evidence, rows: pd.DataFrame, a: str, b: str, metric: str, where: str = "") -> Part:
+    gain = e.boot.difference(rows, "prompt", a, b, metric)
+    needs = f"needs trained {a} and {b} models" + (" that predict something" if metric == "precision" else "")
+    barred = _no_language(e) if a == "hybrid" else ""
+    return Part(f"{METRIC_LABELS[metric]}, {a} − {b}{where}", gain, _names(rows), needs, barred=barred)
+
+
+def _plateau(e: Evidence, rows: pd.DataFrame, who: str) -> Part:
+    needs = "needs a training size of {} to {} tiles, and one above".format(*FEW_HUNDRED)
+    estimand = f"IoU still gained after a few hundred tiles, {who}"
+    return Part(estimand, remaining_gain(e.boot, rows), _names(rows), needs, small=True)
+
+
+def _sensitivity_order(e: Evidence, trained: pd.DataFrame) -> Iterator[Part]:
+    design, rows = _preferred(resolution_series(trained), trained)
+    for more, less, barred in (("text", "box", ""), ("box", "hybrid", _no_language(e))):
+        a, b = (abs(resolution_gain(e.boot, of_prompt(rows, prompt))) for prompt in (more, less))
+        needs = f"needs {more} and {less} at two resolutions with a shared training size"
+        yield Part(
+            f"IoU change with resolution, {more} − {less}{design}", a - b, _names(rows), needs, barred=barred
+        )
+
+
+def _preferred(designs: dict[str, pd.DataFrame], trained: pd.DataFrame) -> tuple[str, pd.DataFrame]:
+    """The paper's kind of comparison where there is one, and otherwise the derived kind."""
+    return next(((f", {design}", rows) for design, rows in designs.items()), ("", trained.head(0)))
+
+
+def _no_language(e: Evidence) -> str:
+    return "on SAM 2.1 a phrase is only a learned constant" if e.backbone == "sam2" else ""
+
+
+def _names(rows: pd.DataFrame) -> list[str]:
+    return list(rows.dataset.unique())
+
+
+class Claim(NamedTuple):
+    statement: str
+    paper: str  # the paper's own figure or finding
+    parts: Callable[[Evidence], Iterator[Part]]
+    external: bool = False
+
+
+CLAIMS = {
+    "C1": Claim(
+        f'"{SEED_PHRASE}" is the best phrase', "S = 0.85, significantly above the rest", _best_phrase
+    ),
+    "C2": Claim("Boxes beat text", "IoU +0.21, recall +0.22, precision +0.14", _boxes_beat_text),
+    "C3": Claim("Hybrid beats boxes", "F1 +0.08, recall +0.11, precision +0.03", _hybrid_beats_boxes),
+    "C4": Claim("Spatial guidance narrows the spread across settings", "no figure given", _narrower_spread),
+    "C5": Claim(
+        "Text loses more recall than precision", "recall 0.22 against precision 0.14", _recall_suffers_most
+    ),
+    "C6": Claim("A few hundred tiles give most of the gain", "no figure given", _few_hundred_suffice),
+    "C7": Claim(
+        "Transfer helps little, and only text with few tiles", "no figure given", _transfer_helps_little
+    ),
+    "C8": Claim(
+        "Finer resolution helps, mostly recall and IoU, with diminishing returns",
+        "median object 69, 205, 248 px",
+        _resolution_helps,
+    ),
+    "C9": Claim(
+        "Text is the most sensitive to resolution, hybrid the least",
+        "significant interaction",
+        _text_needs_resolution,
+    ),
+    "C10": Claim(
+        "Acquisition effects are largest at coarse resolution and with text",
+        "none at 0.132 m",
+        _acquisitions_matter,
+    ),
+    "C11": Claim(
+        "The order of prompts, C6 and C9 hold on external data", "on all three sets", _holds_elsewhere, True
+    ),
+    "C12": Claim(
+        "Larger objects and milder imbalance score higher, with smaller gaps between prompts",
+        "median 4.33 against 18.6–25.1 m²; 1:207 against 1:21–1:75",
+        _easier_data_score_higher,
+        True,
+    ),
+    "C13": Claim(
+        "A detector can supply the boxes", "recall 0.79–0.90, precision 0.79–0.87", _detector_supplies_boxes
+    ),
+}

@@ -1,0 +1,97 @@
+"""Where a study differs from the paper, and what it did not run."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pvlib_sam3.results import STAGE_NOTEBOOKS, Results, read_acquisitions
+from pvlib_sam3.settings import PROMPTS, SEED_PHRASE
+from pvlib_sam3.study import Selection, Split
+
+PAPER_SPLIT = "700 / 200 / 500"
+
+
+def departures(results: Results) -> list[tuple[str, str, str]]:
+    """`(setting, the paper's, ours)` for every setting that differs."""
+    study, data = results.study, results.study.data
+    acquisitions = read_acquisitions(results.folder)
+    real = acquisitions[(acquisitions.role == "primary") & (acquisitions.acquisition == acquisitions.origin)]
+    rows: list[tuple[str, Any, Any]] = [
+        ("model", "SAM3", study.backbone.label),
+        ("mask read-out", "instances", study.backbone.readout),
+        ("prompts", _listed(PROMPTS), _listed(prompt for prompt in PROMPTS if prompt in study.prompts)),
+        ("epochs", 25, study.training.epochs),
+        ("batch size", 2, study.training.batch_size),
+        ("learning rate", 1e-4, study.training.learning_rate),
+        ("tile side (px)", 256, data.tile_px),
+        ("train / validation / test tiles", PAPER_SPLIT, _split(data.split)),
+        ("how the ground is split", "anew for each year", "once for all acquisitions"),
+        ("training sizes", _listed(range(100, 701, 100)), _listed(data.train_sizes)),
+        ("regimes on the primary data", "independent, transfer, zero_shot", _listed(sorted(data.regimes))),
+        ("derived acquisitions", "none", _listed(step.name for step in data.derived)),
+        ("phrase", SEED_PHRASE, _phrase(results)),
+        ("external sets", "bdappv, queens", _listed(sorted(design.name for design in study.external))),
+    ]
+    if len(real):
+        resolutions = _listed(f"{gsd_m:g}" for gsd_m in sorted(set(real.gsd_m.round(3))))
+        rows.append(("imagery", "aerial", "generated" if real.generated.any() else "aerial"))
+        rows.append(("resolutions (m)", "0.132, 0.145, 0.25", resolutions))
+    for name, grid in data.reduced.items():
+        sizes, seeds = grid.train_sizes or data.train_sizes, grid.seeds or data.seeds
+        ours = f"sizes {_listed(sizes)}; seeds {_listed(seeds)}"
+        rows.append((f"grid of {name}", "the same for every acquisition", ours))
+    for design in study.external:
+        rows.append((f"training sizes of {design.name}", "up to 700", f"up to {design.train_sizes[-1]}"))
+    rows += _selection(study.selection)
+    return [(name, str(paper), str(ours)) for name, paper, ours in rows if paper != ours]
+
+
+def not_run(results: Results) -> list[str]:
+    """A plain sentence for each data set, stage or arm that has no results."""
+    study = results.study
+    wanted = {
+        "selection": study.selection,
+        "training": True,
+        "external": study.external,
+        "controls": study.controls,
+    }
+    lines = [f"Data set {name}: {how}" for name, how in results.absent.items()]
+    for stage, notebook in STAGE_NOTEBOOKS.items():
+        if stage not in results.stages:
+            lines.append(
+                f"{notebook}: " + ("no results yet." if wanted[stage] else "not part of this study.")
+            )
+    if study.backbone.name == "sam2":
+        lines.append(
+            "Zero-shot text and hybrid: not applicable, as SAM 2.1's token means nothing before training."
+        )
+    return lines
+
+
+def _selection(selection: Selection | None) -> list[tuple[str, Any, Any]]:
+    if selection is None:
+        return [("prompt selection", "five candidates", "none")]
+    by_model = selection.language_model is not None
+    return [
+        ("candidate phrases", 5, selection.candidates),
+        (
+            "paraphrases",
+            "from a language model",
+            "from a language model" if by_model else "from a fixed list",
+        ),
+        ("Wikidata alignment", "yes", "yes" if selection.wikidata_contact else "no"),
+        ("selection's train / validation / test tiles", PAPER_SPLIT, _split(selection.split)),
+        ("selection's training sizes", _listed(range(200, 701, 100)), _listed(selection.train_sizes)),
+    ]
+
+
+def _phrase(results: Results) -> str:
+    used = set(results.stage("training").phrase) - {""} if "training" in results.stages else set()
+    return _listed(sorted(used or {results.study.phrase or SEED_PHRASE}))
+
+
+def _split(split: Split) -> str:
+    return f"{split.train} / {split.validation} / {split.test}"
+
+
+def _listed(values: Iterable[Any]) -> str:
+    return ", ".join(map(str, values)) or "none"
