@@ -59,3 +59,8 @@ class Recipe:
             raise ValueError("loss weights and focal_gamma cannot be negative, and focal_alpha lies in 0..1")
         if self.focal_weight == self.dice_weight == 0:
             raise ValueError("focal_weight and dice_weight cannot both be zero")
+
+    @property
+    def validation_epochs(self) -> set[int]:
+        every = self.validate_every or self.epochs
+        return {*range(every, self.epochs, every), self.epochs}

@@ -1,0 +1,69 @@
+"""Tiles and their features, batched and on the device."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import groupby, islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pvlib_sam3.models.backbone import Features, Head
+from pvlib_sam3.tile import Tile
+
+FeatureSource = Callable[[Sequence[Tile]], Features]  # the cache, or live encoding
+
+_BATCHES_AHEAD = 4
+
+
+@dataclass(frozen=True)
+class Batch:
+    tiles: list[Tile]
+    features: Features
+    mask: Tensor
+    valid: Tensor
+
+    def logits(self, head: Head) -> Tensor:
+        return head(self.features, [tile.boxes for tile in self.tiles], self.tiles[0].mask.shape)
+
+
+def batches(
+    tiles: Iterable[Tile], batch_size: int, source: FeatureSource, device: torch.device
+) -> Iterator[Batch]:
+    """In order, with a short last batch. For a GPU, threads load ahead into pinned memory."""
+    on_gpu = device.type == "cuda"
+
+    def load(group: list[Tile]) -> tuple[list[Tile], dict[str, Tensor]]:
+        tensors = source(group) | {
+            name: torch.from_numpy(np.stack([getattr(tile, name) for tile in group]))
+            for name in ("mask", "valid")
+        }
+        return group, {
+            name: each.pin_memory() if on_gpu and each.is_cpu else each for name, each in tensors.items()
+        }
+
+    groups = _groups(tiles, batch_size)
+    for group, tensors in prefetched(load, groups) if on_gpu else map(load, groups):
+        tensors = {name: each.to(device, non_blocking=True) for name, each in tensors.items()}
+        mask, valid = tensors.pop("mask"), tensors.pop("valid")
+        yield Batch(group, tensors, mask, valid)
+
+
+def prefetched(load: Callable, items: Iterable) -> Iterator:
+    """`map(load, items)`, a few items ahead."""
+    with ThreadPoolExecutor(2) as pool:
+        pending: deque[Future] = deque()
+        for item in items:
+            pending.append(pool.submit(load, item))
+            if len(pending) > _BATCHES_AHEAD:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _groups(tiles: Iterable[Tile], batch_size: int) -> Iterator[list[Tile]]:
+    for _, same_size in groupby(tiles, key=lambda tile: tile.mask.shape):
+        while group := list(islice(same_size, batch_size)):
+            yield group

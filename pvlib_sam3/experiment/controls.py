@@ -1,0 +1,53 @@
+"""Controls: boxes filled in with no model, and boxes spoiled on purpose."""
+
+import zlib
+from dataclasses import replace
+
+import numpy as np
+
+from pvlib_sam3.study import Controls
+from pvlib_sam3.tile import Tile
+
+_PLACEMENT_TRIES = 50
+
+
+def filled_boxes(tile: Tile) -> np.ndarray:
+    """(H, W) bool: the pixels whose centres lie in a box."""
+    mask = np.zeros_like(tile.mask)
+    for x0, y0, x1, y1 in np.rint(tile.boxes).astype(int):
+        mask[y0:y1, x0:x1] = True
+    return mask
+
+
+def spoil(tile: Tile, condition: str, controls: Controls, seed: int) -> Tile:
+    """The tile with its boxes changed. Every pipeline meets the same boxes for one seed and tile."""
+    generator = np.random.default_rng([seed, zlib.crc32(tile.name.encode())])
+    boxes = tile.boxes
+    sides = boxes[:, 2:] - boxes[:, :2]
+    if condition == "loosened":
+        boxes = boxes + controls.loosen * np.hstack([-sides, sides])
+    elif condition == "shifted":
+        angle = generator.uniform(0, 2 * np.pi, len(boxes))
+        boxes = boxes + np.tile(controls.shift * sides * np.c_[np.cos(angle), np.sin(angle)], 2)
+    elif condition == "missing":
+        boxes = boxes[generator.random(len(boxes)) >= controls.missing]
+    elif condition == "spurious":
+        boxes = np.vstack([boxes, *(_spurious_box(tile, generator) for _ in range(controls.spurious))])
+    boxes = boxes.clip(0, tile.mask.shape[::-1] * 2).astype(np.float32)
+    return replace(tile, boxes=boxes[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)])
+
+
+def _spurious_box(tile: Tile, generator: np.random.Generator) -> np.ndarray:
+    """(1, 4): a box of the tile's median size on ground without PV. (0, 4) if there is no room."""
+    limits = np.array(tile.mask.shape[::-1])
+    sides = (
+        np.median(tile.boxes[:, 2:] - tile.boxes[:, :2], axis=0).astype(int)
+        if len(tile.boxes)
+        else limits // 16
+    )
+    for _ in range(_PLACEMENT_TRIES):
+        x0, y0 = generator.integers(0, limits - sides + 1)
+        x1, y1 = (x0, y0) + sides
+        if not tile.mask[y0:y1, x0:x1].any():
+            return np.array([[x0, y0, x1, y1]])
+    return np.empty((0, 4))

@@ -1,0 +1,108 @@
+"""A planned run bound to its tiles and weights, and keyed by everything that decides its result."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pvlib_sam3.data.prepare import prepare
+from pvlib_sam3.data.splits import check_no_leak
+from pvlib_sam3.data.tileset import TileSet
+from pvlib_sam3.experiment.plan import UNRELATED_PHRASE, Run, needing_text_encoder
+from pvlib_sam3.files import key_of
+from pvlib_sam3.study import Study
+
+METHOD = 1  # raise it when a change to the code changes results, so that no earlier record is reused
+SCORING_COST = 1 / 3  # of a training step on the same tile
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    run: Run
+    study: Study
+    fingerprint: str
+    tiles: TileSet
+    train: list[str]
+    validation: list[str]
+    test: list[str]
+    source: "Job | None"
+    keep_text_encoder: bool
+    settings: dict[str, Any]
+    key: str
+
+    @property
+    def folder(self) -> Path:
+        return self.study.work_dir / "runs" / self.key
+
+    @property
+    def phrase(self) -> str:
+        """The phrase that the model is given."""
+        if self.run.condition == UNRELATED_PHRASE and self.study.controls:
+            return self.study.controls.unrelated_phrase
+        return self.run.phrase
+
+
+def bind(study: Study, runs: Sequence[Run], fingerprint: str) -> list[Job]:
+    """One job a run, in order. Prepares the tiles if that is still to do."""
+
+    @cache
+    def tilesets(dataset: str) -> dict[str, TileSet]:
+        return {tiles.acquisition: tiles for tiles in prepare(study, study.design(dataset))}
+
+    @cache
+    def digests(tiles: TileSet) -> dict[str, str]:
+        return dict(zip(tiles.table.tile, tiles.table.digest, strict=True))
+
+    keepers = cache(lambda phrase: needing_text_encoder(study, phrase))
+    names_in, no_leak = cache(TileSet.names), cache(check_no_leak)
+
+    @cache
+    def job(run: Run) -> Job:
+        tiles = tilesets(run.dataset)[run.acquisition]
+        source = job(run.source) if run.source else None
+        if source and not run.condition:
+            no_leak(source.tiles, tiles)
+        train = tiles.subset(f"{run.region}train", run.n_train, run.seed) if run.trains else []
+        validation = names_in(tiles, f"{run.region}validation") if run.trains else []
+        test = names_in(tiles, f"{run.region}test")
+        has_encoder = study.backbone.name == "sam3" and run.trains and run.prompt != "box"
+        keep = has_encoder and (study.keep_text_encoder or run in keepers(run.phrase))
+        backbone = asdict(study.backbone) | {"checkpoint": fingerprint, "text_encoder": None}
+        settings = {name: value for name, value in vars(run).items() if name != "source"} | {
+            "method": METHOD,
+            "backbone": backbone,
+            "training": asdict(study.training) if run.trains else None,
+            "controls": study.controls.model_dump() if study.controls and run.condition else None,
+            "source": source.key if source else None,
+            "keep_text_encoder": keep,
+            "tiles": key_of(
+                *([digests(tiles)[name] for name in names] for names in (train, validation, test))
+            ),
+        }
+        return Job(
+            run, study, fingerprint, tiles, train, validation, test, source, keep, settings, key_of(settings)
+        )
+
+    return [job(run) for run in runs]
+
+
+def with_sources(jobs: Sequence[Job]) -> list[Job]:
+    """Each job once, after the one it starts from, and beside those that read the same features."""
+    unique = {each.key: each for job in jobs for each in (job.source, job) if each}
+    groups = list(dict.fromkeys(job.tiles for job in unique.values()))
+    ordered = sorted(unique.values(), key=lambda job: groups.index(job.tiles))
+    return list({each.key: each for job in ordered for each in (job.source, job) if each}.values())
+
+
+def tile_steps(study: Study, run: Run) -> int:
+    return run.n_train * study.training.epochs if run.trains else 0
+
+
+def cost(study: Study, run: Run) -> int:
+    """Training and scoring together, in tile-steps."""
+    if run.regime == "no_model":
+        return 0
+    split = study.selection.split if run.region and study.selection else study.design(run.dataset).split
+    validations = len(study.training.validation_epochs) if run.trains else 0
+    return tile_steps(study, run) + round(SCORING_COST * (split.test + validations * split.validation))

@@ -1,0 +1,141 @@
+"""SAM 2.1. It has no text input, so a phrase becomes one learned prompt token."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import AutoModel, AutoTokenizer, Sam2ImageProcessor, Sam2Model
+
+from pvlib_sam3.models.backbone import NOTHING, Backbone, Features, Head, Size
+from pvlib_sam3.models.boxes import sam2_corners
+from pvlib_sam3.models.checkpoints import locate
+from pvlib_sam3.models.cpu import CpuKernels
+from pvlib_sam3.models.device import autocast
+from pvlib_sam3.models.pretrained import load_frozen
+from pvlib_sam3.models.sam2_decoder import decode_masks, group_by_cell
+from pvlib_sam3.settings import BackboneSettings, Prompt
+
+CELL_PX = 16  # input pixels per cell of the image embedding
+_VIDEO_ONLY = (
+    "memory_",
+    "no_memory_positional",
+    "no_object_",
+    "object_pointer",
+    "mask_downsample",
+    "temporal_",
+    "occlusion_",
+)
+
+
+class Sam2(Backbone):
+    scoring_batch_size = 4
+
+    def __init__(self, settings: BackboneSettings, device: torch.device) -> None:
+        super().__init__(settings, device)
+        self.model = load_frozen(Sam2Model, settings.source, ("sam2", "sam2_video"), _VIDEO_ONLY).to(device)
+        self.processor = Sam2ImageProcessor.from_pretrained(locate(settings.source))
+        self._positions: dict[int, Tensor] = {}
+
+    def input_px(self, size: Size) -> int:
+        return self.settings.input_px or min(max(round(max(size) / 16) * 32, 64), 1024)
+
+    @torch.no_grad()
+    def encode(self, image: np.ndarray) -> Features:
+        side = self.input_px(image.shape[:2])
+        pixels = self.processor(
+            image,
+            size={"height": side, "width": side},
+            input_data_format="channels_last",
+            return_tensors="pt",
+        ).pixel_values.to(self.device)
+        with autocast(self.device, self.dtype), CpuKernels():
+            fine, middle, coarse = self.model.get_image_features(pixels).fpn_hidden_states
+        no_prompt = self.model.no_memory_embedding + self.model.prompt_encoder.no_mask_embed.weight
+        features = {
+            "image": (coarse + no_prompt).transpose(0, 1),
+            "middle": group_by_cell(middle.transpose(0, 1), doublings=1),
+            "fine": group_by_cell(fine.transpose(0, 1), doublings=2),
+        }
+        return {name: level.to(self.dtype).contiguous() for name, level in features.items()}
+
+    def head(self, prompt: Prompt, phrase: str, weights: Mapping[str, Tensor] | None = None) -> Head:
+        head = Sam2Head(self, prompt, phrase)
+        if weights is not None:
+            head.load_state_dict(weights)
+        return head.to(self.device).eval()
+
+    def positions(self, cells: int) -> Tensor:
+        """(cells², C) position codes of a square image embedding."""
+        if cells not in self._positions:
+            centres = (torch.arange(cells, device=self.device) + 0.5) / cells
+            points = torch.cartesian_prod(centres, centres).flip(-1)
+            self._positions[cells] = self.model.shared_image_embedding(points).to(self.dtype)
+        return self._positions[cells]
+
+    @torch.no_grad()
+    def embed_sentence(self, phrase: str) -> Tensor:
+        """The frozen text encoder's unit-length embedding of `phrase`."""
+        tokenizer, encoder = self._text_encoder
+        words = encoder(**tokenizer(phrase, truncation=True, return_tensors="pt")).last_hidden_state
+        return F.normalize(words[0].mean(0), dim=0)
+
+    @cached_property
+    def _text_encoder(self) -> tuple[Any, Any]:
+        source = self.settings.text_encoder
+        with torch.random.fork_rng([]):  # loading on first use must not move a run's seeded generator
+            return AutoTokenizer.from_pretrained(locate(source)), load_frozen(AutoModel, source)
+
+
+class Sam2Head(Head):
+    backbone: Sam2
+    sentence: Tensor
+
+    def __init__(self, backbone: Sam2, prompt: Prompt, phrase: str) -> None:
+        super().__init__(backbone, prompt, phrase)
+        self.mask_decoder = copy.deepcopy(backbone.model.mask_decoder)
+        del self.mask_decoder.conv_s0, self.mask_decoder.conv_s1  # they run while encoding, so stay frozen
+        if prompt != "text":
+            self.point_embed = copy.deepcopy(backbone.model.prompt_encoder.point_embed)
+            self.not_a_point_embed = copy.deepcopy(backbone.model.prompt_encoder.not_a_point_embed)
+        if prompt != "box":
+            self.register_buffer("sentence", backbone.embed_sentence(phrase), persistent=False)
+            self.phrase_projection = nn.Linear(len(self.sentence), self.mask_decoder.hidden_size)
+        self.requires_grad_(True)
+
+    def decode(self, features: Features, boxes: Sequence[np.ndarray], size: Size) -> Tensor:
+        """One mask per box, joined by maximum. A tile without boxes gets one mask from the phrase alone."""
+        input_px = self.backbone.input_px(size)
+        positions = self.backbone.positions(input_px // CELL_PX)
+        counts = [len(tile_boxes) for tile_boxes in boxes]
+        boxed = [tile for tile, count in enumerate(counts) if count]
+        bare = [tile for tile, count in enumerate(counts) if not count]
+        phrase = [] if self.prompt == "box" else [self.phrase_projection(self.sentence)[None, None]]
+        masks: dict[int, Tensor] = {}
+
+        def decode_for(owners: list[int], tokens: list[Tensor]) -> Tensor:
+            index = torch.tensor(owners).to(positions.device, non_blocking=True)
+            levels = {name: level.index_select(0, index) for name, level in features.items()}
+            prompts = torch.cat([each.expand(len(owners), -1, -1) for each in tokens], dim=1)
+            return decode_masks(self.mask_decoder, prompts, positions, **levels)
+
+        if boxed:
+            tokens = self._box_tokens(sam2_corners(np.concatenate(boxes), size, input_px))
+            per_box = decode_for([tile for tile in boxed for _ in range(counts[tile])], [tokens, *phrase])
+            masks |= {
+                tile: each.max(0).values for tile, each in enumerate(per_box.split(counts)) if len(each)
+            }
+        if bare and phrase:
+            masks |= dict(zip(bare, decode_for(bare, phrase), strict=True))
+        blank = torch.full_like(next(iter(masks.values())), NOTHING)
+        return torch.stack([masks.get(tile, blank) for tile in range(len(boxes))])
+
+    def _box_tokens(self, corners: Tensor) -> Tensor:
+        """(N, 3, C): two corners and the padding token."""
+        corners = corners.to(self.backbone.device, non_blocking=True)
+        placed = self.backbone.model.prompt_encoder.shared_embedding(corners) + self.point_embed.weight[2:]
+        return torch.cat([placed, self.not_a_point_embed.weight.expand(len(corners), 1, -1)], dim=1)

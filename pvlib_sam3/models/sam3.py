@@ -1,0 +1,149 @@
+"""SAM3, with the paper's frozen and trained parts."""
+
+import copy
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import Sam3Model, Sam3Processor
+
+from pvlib_sam3.errors import StudyError
+from pvlib_sam3.models import sam3_layers as layers
+from pvlib_sam3.models.backbone import Backbone, Features, Head, Size
+from pvlib_sam3.models.boxes import sam3_boxes
+from pvlib_sam3.models.checkpoints import locate
+from pvlib_sam3.models.cpu import CpuKernels
+from pvlib_sam3.models.device import autocast
+from pvlib_sam3.models.pretrained import load_frozen, quiet
+from pvlib_sam3.settings import BackboneSettings, Prompt
+
+BOX_ONLY_PHRASE = "visual"  # what the stock processor encodes when it is given boxes alone
+
+
+class Sam3(Backbone):
+    def __init__(self, settings: BackboneSettings, device: torch.device, compile: bool = False) -> None:
+        super().__init__(settings, device)
+        self.model = load_frozen(Sam3Model, settings.source, ("sam3", "sam3_video"))
+        with quiet():
+            self.processor = Sam3Processor.from_pretrained(locate(settings.source))
+        vision = self.model.config.vision_config
+        input_px, resized = vision.backbone_config.image_size, self.processor.image_processor.size
+        if (resized["height"], resized["width"]) != (input_px, input_px):
+            raise StudyError(
+                f"In {settings.source} the model is built for {input_px} px, but the processor resizes to "
+                f"{resized['height']} x {resized['width']}. Set the same size in both."
+            )
+        # The pretrained text encoder is only ever copied, so it takes no room on a GPU.
+        for part in self.model.children():
+            if part is not self.model.text_encoder:
+                part.to(device)
+        self.cells = input_px // vision.backbone_config.patch_size
+        shape = torch.Size((1, vision.fpn_hidden_size, self.cells, self.cells))
+        self.positions = layers.to_tokens(
+            self.model.vision_encoder.neck.position_encoding(shape, device, torch.float32)
+        )
+        self.fuse = torch.compile(layers.fuse, dynamic=True) if compile else layers.fuse
+
+    @torch.no_grad()
+    def encode(self, image: np.ndarray) -> Features:
+        """The ViT's output, its coarse pyramid level, and that level after the first DETR self-attention.
+
+        The two finer levels are five times as large, so `decode` recomputes them.
+        """
+        pixels = self.processor.image_processor(image, input_data_format="channels_last", return_tensors="pt")
+        vision = self.model.vision_encoder
+        with autocast(self.device, self.dtype), CpuKernels():
+            vit = vision.backbone(pixels.pixel_values.to(self.device)).last_hidden_state
+            coarse = layers.to_tokens(vision.neck.fpn_layers[2](layers.to_image(vit)))
+            attended = layers.attend_to_self(
+                self.model.detr_encoder.layers[0], coarse.float(), self.positions
+            )
+        features = {"vit": vit, "coarse": coarse, "attended": attended}
+        return {name: level.to(self.dtype).contiguous() for name, level in features.items()}
+
+    def head(self, prompt: Prompt, phrase: str, weights: Mapping[str, Tensor] | None = None) -> Head:
+        head = Sam3Head(self, prompt, phrase, None if weights is None else weights.get("phrase_features"))
+        if weights is not None:
+            head.load_state_dict({name: each for name, each in weights.items() if name != "phrase_features"})
+        return head.to(self.device).eval()
+
+    def tokenise(self, phrase: str) -> Tensor:
+        """(1, T) ids with no padding. The encoder is causal and padding is masked later, so none is needed."""
+        ids = self.processor.tokenizer(phrase, return_tensors="pt").input_ids
+        limit = self.model.config.text_config.max_position_embeddings
+        if ids.shape[1] > limit:
+            raise StudyError(f"The phrase {phrase!r} is {ids.shape[1]} tokens long, and SAM3 reads {limit}.")
+        return ids
+
+
+class Sam3Head(Head):
+    backbone: Sam3
+    phrase_ids: Tensor
+    phrase_features: Tensor | None  # (1, T, C); None while the text encoder is being trained
+
+    def __init__(self, backbone: Sam3, prompt: Prompt, phrase: str, phrase_features: Tensor | None) -> None:
+        """With `phrase_features`, the head carries no text encoder and answers to that one phrase."""
+        super().__init__(backbone, prompt, phrase)
+        model = backbone.model
+        self.mask_decoder = copy.deepcopy(model.mask_decoder)
+        if prompt != "text":
+            self.geometry_encoder = copy.deepcopy(model.geometry_encoder)
+        ids = backbone.tokenise(BOX_ONLY_PHRASE if prompt == "box" else phrase)
+        self.trains_text = prompt != "box" and phrase_features is None
+        if self.trains_text:
+            self.text_encoder: nn.Module = copy.deepcopy(model.text_encoder)
+            self.text_projection: nn.Module = copy.deepcopy(model.text_projection)
+        elif phrase_features is None:
+            phrase_features = layers.encode_phrase(model.text_encoder, model.text_projection, ids)
+        self.register_buffer("phrase_ids", ids, persistent=False)
+        self.register_buffer("phrase_features", phrase_features, persistent=False)
+        self.requires_grad_(True)
+
+    def decode(self, features: Features, boxes: Sequence[np.ndarray], size: Size) -> Tensor:
+        backbone, model = self.backbone, self.backbone.model
+        prompts = self._phrase().expand(len(boxes), -1, -1)
+        keep = torch.ones(prompts.shape[:2], dtype=torch.bool, device=backbone.device)
+        with autocast(backbone.device, backbone.dtype), CpuKernels():
+            if any(len(tile_boxes) for tile_boxes in boxes):
+                forms = sam3_boxes(boxes, size, (backbone.cells, backbone.cells))
+                geometry, real = layers.encode_boxes(
+                    self.geometry_encoder,
+                    features["coarse"],
+                    backbone.positions,
+                    *(form.to(backbone.device, non_blocking=True) for form in forms),
+                )
+                prompts, keep = torch.cat([prompts, geometry], dim=1), torch.cat([keep, real], dim=1)
+            fused = backbone.fuse(
+                model.detr_encoder, features["attended"].float(), backbone.positions, prompts, keep
+            )
+            pixels = layers.embed_pixels(
+                self.mask_decoder, model.vision_encoder.neck, features["vit"], fused, prompts, keep
+            )
+            if backbone.settings.readout == "semantic":
+                return self.mask_decoder.semantic_projection(pixels)[:, 0]
+            queries, log_scores = layers.detect(model, fused, backbone.positions, prompts, keep)
+            return layers.join_instances(self.mask_decoder, pixels, queries, log_scores)
+
+    def weights(self, keep_text_encoder: bool = False) -> dict[str, Tensor]:
+        """A trained text encoder is 1.4 GB, so by default the phrase's final embedding stands in for it."""
+        weights = super().weights()
+        if self.prompt == "box" or (self.trains_text and keep_text_encoder):
+            return weights
+        with torch.no_grad():
+            embedding = {"phrase_features": self._phrase()}
+        return {name: each for name, each in weights.items() if not name.startswith("text_")} | embedding
+
+    def train(self, mode: bool = True) -> "Sam3Head":
+        if self.trains_text:
+            self.phrase_features = None
+        return super().train(mode)
+
+    def _phrase(self) -> Tensor:
+        """Encoded once a batch in training and once in all when scoring, in fp32: a few tokens cost nothing."""
+        if self.phrase_features is not None:
+            return self.phrase_features
+        features = layers.encode_phrase(self.text_encoder, self.text_projection, self.phrase_ids)
+        if not self.training and not torch.is_grad_enabled():
+            self.phrase_features = features
+        return features
