@@ -218,13 +218,13 @@ CLAIMS = {
     ),
     "C2": Claim("Boxes beat text", "IoU +0.21, recall +0.22, precision +0.14", _boxes_beat_text),
     "C3": Claim("Hybrid beats boxes", "F1 +0.08, recall +0.11, precision +0.03", _hybrid_beats_boxes),
-    "C4": Claim("Spatial guidance narrows the spread across settings", "no figure given", _narrower_spread),
+    "C4": Claim("Spatial guidance narrows the spread across settings", "stated in words", _narrower_spread),
     "C5": Claim(
         "Text loses more recall than precision", "recall 0.22 against precision 0.14", _recall_suffers_most
     ),
-    "C6": Claim("A few hundred tiles give most of the gain", "no figure given", _few_hundred_suffice),
+    "C6": Claim("A few hundred tiles give most of the gain", "stated in words", _few_hundred_suffice),
     "C7": Claim(
-        "Transfer helps little, and only text with few tiles", "no figure given", _transfer_helps_little
+        "Transfer helps little, and only text with few tiles", "stated in words", _transfer_helps_little
     ),
     "C8": Claim(
         "Finer resolution helps, mostly recall and IoU, with diminishing returns",

@@ -60,9 +60,9 @@ def learning_curves(boot: Bootstrap, rows: pd.DataFrame, metric: str = "iou") ->
     for ax, ((dataset, acquisition), group) in zip(axes, groups, strict=False):
         backbone = group.backbone.iloc[0]
         means = boot.means(group, ["regime", "prompt", "n_train"], metric)
-        prompt_points(ax, means[means.regime == "zero_shot"], "n_train", backbone)
         for regime, look in _REGIME_LOOKS.items():
             prompt_points(ax, means[means.regime == regime], "n_train", backbone, *look)
+        prompt_points(ax, means[means.regime == "zero_shot"], "n_train", backbone)
         if np.isfinite(filled := boot.mean(boot.filled_boxes(group), metric).value):
             filled_boxes_line(ax, filled)
         title = acquisition if rows.dataset.nunique() == 1 else f"{dataset}: {acquisition}"

@@ -3,6 +3,7 @@
 import matplotlib as mpl
 import matplotlib.pyplot as plt
 from cycler import cycler
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -11,7 +12,7 @@ from pvlib_sam3.results import FILLED_BOXES
 
 # Okabe and Ito's colours stay apart under colour blindness; the markers, in greyscale.
 COLOURS = {"text": "#D55E00", "box": "#0072B2", "hybrid": "#009E73", FILLED_BOXES: "#555555"}
-MARKERS = {"text": "o", "box": "s", "hybrid": "^", FILLED_BOXES: "_"}
+MARKERS = {"text": "o", "box": "s", "hybrid": "^", FILLED_BOXES: "x"}
 OTHER_COLOURS = ["#555555", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]  # for what is not a prompt
 PAGE_WIDTH_IN = 7.2
 
@@ -63,7 +64,7 @@ def filled_boxes_line(ax: Axes, value: float, *, vertical: bool = False) -> None
 
 def shared_legend(fig: Figure) -> None:
     """One legend above all panels, each label once."""
-    entries = {}
+    entries: dict[str, Artist] = {}
     for ax in fig.axes:
         handles, labels = ax.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
@@ -71,4 +72,4 @@ def shared_legend(fig: Figure) -> None:
             legend.remove()
     if entries:
         columns = 4 if fig.get_figwidth() > 6 else 2
-        fig.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)
+        fig.legend(list(entries.values()), list(entries), loc="outside upper center", ncols=columns)

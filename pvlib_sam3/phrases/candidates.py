@@ -62,7 +62,7 @@ def _paraphrases(selection: Selection, cache: Path) -> tuple[list[str], str]:
     files = [
         (file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(Path(model).glob("*"))
     ]
-    key = key_of(model, files, term, paraphrases.INSTRUCTION, paraphrases.SAMPLES)
+    key = key_of(model, files, term, paraphrases.INSTRUCTION, paraphrases.EXAMPLES, paraphrases.SAMPLES)
     replies = _cached(cache / f"replies-{key}.json", partial(paraphrases.generate, model, term))
     return paraphrases.short_phrases(replies), f"written by {Path(model).name}"
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from pvlib_sam3.errors import StudyError
 
@@ -16,7 +17,13 @@ SHIPPED = (
     "photovoltaic modules",
     "solar power installation",
 )
-INSTRUCTION = 'Give another name for "{term}". Answer with one short noun phrase and nothing else.'
+INSTRUCTION = 'Give another name for "{term}".'
+# Small models answer in sentences unless shown otherwise. The examples are not about PV, so suggest nothing.
+EXAMPLES = (
+    ("wind turbines", "wind generators"),
+    ("parking lots", "car parks"),
+    ("greenhouses", "glasshouses"),
+)
 SAMPLES = 32
 MAX_WORDS = 4
 
@@ -34,12 +41,18 @@ def generate(model_name: str, term: str) -> list[str]:
     except (OSError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise StudyError(f"Cannot load selection.language_model {model_name!r}: {cause}") from error
-    prompt = INSTRUCTION.format(term=term)
+    chat = []
+    for example, answer in EXAMPLES:
+        chat.append({"role": "user", "content": INSTRUCTION.format(term=example)})
+        chat.append({"role": "assistant", "content": answer})
+    chat.append({"role": "user", "content": INSTRUCTION.format(term=term)})
+    inputs: Any
     if tokenizer.chat_template:
-        chat = [{"role": "user", "content": prompt}]
         inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
     else:
-        inputs = tokenizer(prompt, return_tensors="pt")
+        inputs = tokenizer("".join(f"{turn['content']}\n" for turn in chat), return_tensors="pt")
+    # Left alone, a small model mostly repeats the term.
+    echoes = [space + form for form in (term, term.capitalize(), term.title()) for space in ("", " ")]
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         tokens = model.generate(
@@ -47,6 +60,8 @@ def generate(model_name: str, term: str) -> list[str]:
             attention_mask=inputs["attention_mask"],
             do_sample=True,
             top_p=0.9,
+            temperature=0.8,
+            bad_words_ids=tokenizer(echoes, add_special_tokens=False)["input_ids"],
             max_new_tokens=12,
             num_return_sequences=SAMPLES,
         )

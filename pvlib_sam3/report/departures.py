@@ -8,6 +8,7 @@ from pvlib_sam3.settings import PROMPTS, SEED_PHRASE
 from pvlib_sam3.study import Selection, Split
 
 PAPER_SPLIT = "700 / 200 / 500"
+INFERRED = "The paper's training sizes, and its use of BDAPPV, are inferred from the part of it that we have."
 
 
 def departures(results: Results) -> list[tuple[str, str, str]]:

@@ -7,8 +7,8 @@ import pandas as pd
 
 from pvlib_sam3.analysis.claims import CLAIMS
 from pvlib_sam3.analysis.verdicts import CONTRADICTED, INCONCLUSIVE, NOT_TESTABLE, SUPPORTED
-from pvlib_sam3.report.departures import departures, not_run
-from pvlib_sam3.report.prose import measured
+from pvlib_sam3.report.departures import INFERRED, departures, not_run
+from pvlib_sam3.report.prose import measured, verdict_of
 from pvlib_sam3.report.provenance import backbone_caveat, data_label
 from pvlib_sam3.report.text import inert
 from pvlib_sam3.results import Results, read_acquisitions
@@ -23,15 +23,14 @@ VERDICTS = (SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_TESTABLE)
 
 def provenance_section(results: Results) -> str:
     study, acquisitions = results.study, read_acquisitions(results.folder)
-    present = [design.name for design in study.designs if design.name not in results.absent]
-    lines = [
-        f"**Model:** {inert(study.backbone.label)}. **Data:** {inert(data_label(study, acquisitions, present))}."
-    ]
+    present = list(acquisitions.dataset.unique()) or None
+    data = data_label(study, acquisitions, present)
+    lines = [f"**Model:** {inert(study.backbone.label)}. **Data:** {inert(data)}."]
     if caveat := backbone_caveat(study):
         first, _, rest = caveat.partition(". ")
         lines.append(f"> **{first}.** {rest}")
     if acquisitions.generated.any():
-        lines.append("> **Generated imagery.** Its results test the code, and say nothing about real PV.")
+        lines.append("> **Generated imagery.** Its results test the code, and say nothing of real PV.")
     return "\n\n".join(lines)
 
 
@@ -45,9 +44,7 @@ def ledger_section(folder: Path) -> str:
     for claim in claims.itertuples():
         own = parts[parts.claim == claim.claim]
         statement = f"**{claim.claim}** {inert(CLAIMS[claim.claim].statement)}"
-        partial = claim.verdict == SUPPORTED and (own.verdict == NOT_TESTABLE).any()
-        verdict = f"**{claim.verdict}**" + (" where testable" if partial else "")
-        rows.append([statement, inert(claim.paper), measured(own.iloc[0]), verdict, _why(own)])
+        rows.append([statement, inert(claim.paper), measured(own.iloc[0]), verdict_of(own), _why(own)])
     lines = [
         f"Of the paper's {len(claims)} claims: {_tally(claims)}.",
         _table(["Claim", "The paper", "This study", "Verdict", "Why"], rows),
@@ -63,7 +60,7 @@ def ledger_section(folder: Path) -> str:
 
 def departures_section(results: Results) -> str:
     table = _table(["Setting", "The paper", "This study"], (map(inert, row) for row in departures(results)))
-    return f"{table}\n\n{_bullets(results.study.notes)}"
+    return f"{table}\n\n{INFERRED}\n\n{_bullets(results.study.notes)}"
 
 
 def not_run_section(results: Results) -> str:

@@ -25,7 +25,8 @@ def backbone_caveat(study: Study) -> str:
     if study.backbone.name == "sam2":
         return (
             f"This is not SAM3. The study ran on {study.backbone.label}, which has no text input: a phrase "
-            "enters as one learned token. Every verdict is an analogue on another model, not a test of SAM3."
+            "enters as one learned token, and that is what text means here. Every verdict is an analogue on "
+            "another model, not a test of SAM3."
         )
     if study.backbone.label != "SAM3":
         return "This is a custom checkpoint. The results bear on SAM3 only if it holds the published weights."

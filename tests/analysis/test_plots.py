@@ -1,0 +1,39 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from matplotlib.colors import to_rgb
+
+from pvlib_sam3.analysis.evidence import Evidence
+from pvlib_sam3.analysis.gallery import ERROR_COLOURS, example_tiles, paint_errors
+from pvlib_sam3.analysis.plots import learning_curves
+from tests.analysis.synthetic import make_results
+
+
+def test_learning_curves_draw_the_scores_and_the_filled_boxes(tmp_path):
+    evidence = Evidence(make_results(tmp_path, "demo"))
+    rows = evidence.settings.query("acquisition == '2016'")
+    fig = learning_curves(evidence.boot, rows)
+    drawn = {line.get_label(): list(line.get_ydata()) for line in fig.axes[0].lines}
+    plt.close(fig)
+    transfer = rows.query("prompt == 'text' and regime == 'transfer'").iou.tolist()
+    assert drawn["text (learned token), transfer"] == pytest.approx(transfer)
+    assert drawn["filled boxes (no model)"][0] == pytest.approx(
+        rows.query("prompt == 'filled_boxes'").iou.item()
+    )
+
+
+def test_each_kind_of_error_has_its_colour():
+    painted = paint_errors(np.zeros((1, 4, 3), np.uint8), np.array([[1, 0, 1, 0]]), np.array([[1, 1, 0, 0]]))
+    expected = [to_rgb(ERROR_COLOURS[kind]) for kind in ("found", "false alarm", "missed")]
+    np.testing.assert_allclose(painted[0], [*expected, (0, 0, 0)])
+
+
+def test_examples_come_from_the_largest_model_and_hold_pv(tmp_path):
+    scores = make_results(tmp_path, "california").stage("training").copy()
+    scores.loc[scores.tile == "tile0", ["tp", "fn"]] = 0
+    run = scores.query(
+        "acquisition == '0.3m' and prompt == 'box' and n_train == 700 and seed == 0 and tp > 0"
+    )
+    iou = run.tp / (run.tp + run.fp + run.fn)
+    chosen = example_tiles(scores).query("prompt == 'box'")
+    assert chosen.iou.tolist() == pytest.approx([iou.max(), iou.median(), iou.min()])
