@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from pvlib_sam3.data.listing import find, name_key
 from pvlib_sam3.data.manifest import Blocks, BlockTable
+from pvlib_sam3.data.objects import linked_groups
 from pvlib_sam3.data.reader import Reader
 from pvlib_sam3.errors import StudyError
 
@@ -74,9 +73,7 @@ def _named_blocks(tiles: pd.DataFrame, rule: Blocks) -> pd.DataFrame:
     if not rule.link_m:
         return tiles.assign(block=parts.block)
     near = KDTree(tiles[["x_m", "y_m"]]).query_pairs(rule.link_m, output_type="ndarray")
-    links = coo_array((np.ones(len(near)), tuple(near.T)), shape=(len(tiles), len(tiles)))
-    _, site = connected_components(links, directed=False)
-    return tiles.assign(block=tiles.image.groupby(site).transform("min"))
+    return tiles.assign(block=tiles.image.groupby(linked_groups(len(tiles), near)).transform("min"))
 
 
 def _table_blocks(folder: Path, table: BlockTable) -> dict[str, str]:

@@ -24,6 +24,7 @@ def locate(name: str, machine: Machine) -> Located:
     dataset = manifest.dataset(name)
     owner_name = dataset.files_of or name
     owner = manifest.dataset(owner_name)
+    listed_folder = machine.manifest.parent / owner.folder.expanduser() if owner.folder else None
     acquisitions = dataset.acquisitions
     if dataset.generate:
         from pvlib_sam3.data.demo import generate
@@ -31,8 +32,8 @@ def locate(name: str, machine: Machine) -> Located:
         folder, acquisitions = generate(name, dataset.generate, machine.work_dir)
     elif given := machine.folders.get(name) or machine.folders.get(owner_name):
         folder = given
-    elif owner.folder and ((given := machine.manifest.parent / owner.folder.expanduser()).is_dir()):
-        folder = given
+    elif listed_folder and listed_folder.is_dir():
+        folder = listed_folder
     else:
         archives = key_of([download.model_dump() for download in owner.downloads])
         folder = machine.work_dir / "downloads" / f"{owner_name}-{archives}"

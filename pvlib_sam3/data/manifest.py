@@ -32,6 +32,7 @@ class Acquisition(Section):
     bands: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None  # red, green, blue
     black_padding: bool = False  # black rows and columns at the bottom and right are nodata
     classes: Texts = Field(default_factory=list)  # the codes, colours or names that mean PV
+    layer: str | None = None  # of a GeoPackage or zip that has several
     class_column: str | None = None  # the vector attribute that holds `classes`
     holes: Texts = Field(default_factory=list)  # classes of polygons that are cut out of the PV
     missing_labels: Literal["error", "no_pv"] = "error"
@@ -151,7 +152,7 @@ def acquisition_names(study: Study, design: Design) -> list[str]:
     for derived in design.derived:
         if derived.source not in names:
             raise StudyError(
-                f"{derived.name} is derived from {derived.source!r}, but {design.name} has {', '.join(names)}."
+                f"{derived.name} derives from {derived.source!r}, but {design.name} has {', '.join(names)}."
             )
         if derived.name in names:
             raise StudyError(

@@ -52,7 +52,9 @@ def _key(located: Located, design: Design, selection: Split | None) -> str:
         files.add(table_file(located.folder, rule.table))
     return key_of(
         FORMAT_VERSION,
-        located.dataset.model_dump(mode="json", include={"label", "blocks", "acquisitions", "generate"}),
+        located.dataset.model_dump(
+            mode="json", include={"label", "blocks", "acquisitions", "generate"}, exclude_defaults=True
+        ),
         design.model_dump(include={"name", "split", "split_seed", "tile_px", "block_m", "empty_share"}),
         selection.model_dump() if selection else None,
         fingerprint(files),

@@ -15,7 +15,7 @@ from pvlib_sam3.data.listing import RASTER_SUFFIXES, Pair
 from pvlib_sam3.data.manifest import Acquisition
 from pvlib_sam3.data.masks import MaskLabels
 from pvlib_sam3.data.objects import object_boxes
-from pvlib_sam3.data.polygons import PolygonFiles, PolygonLabels
+from pvlib_sam3.data.polygons import PolygonLabels, load_polygons
 from pvlib_sam3.data.rasters import open_raster, windows
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.tile import Tile
@@ -59,10 +59,10 @@ class Reader:
         self.tile_px = side_px if self.ready_made else tile_px
         if self.tile_px > MAX_TILE_PX:
             raise StudyError(
-                f"The tiles of {acquisition.name} would be {self.tile_px} px, and the limit is {MAX_TILE_PX}. "
+                f"Tiles of {acquisition.name} would be {self.tile_px} px, and the limit is {MAX_TILE_PX}. "
                 "Set `kind: orthophotos` and a smaller tile_px."
             )
-        self.polygons = PolygonFiles(pairs, self.grids, acquisition)
+        self.polygons = load_polygons(pairs, self.grids, acquisition)
 
     @cached_property
     def gsd_m(self) -> float:
@@ -105,12 +105,12 @@ class Reader:
             files.callback((raster := open_raster(pair.image)).close)
             imagery = Imagery(raster, self.acquisition.bands)
             annotators: list[Labels] = []
-            for path in pair.labels:
+            for annotator, path in enumerate(pair.labels):
                 if path and path.suffix.lower() in RASTER_SUFFIXES:
                     files.callback((mask_file := open_raster(path)).close)
                     annotators.append(MaskLabels(mask_file, grid, self.acquisition.classes))
                 else:
-                    annotators.append(self.polygons.on(path, grid))
+                    annotators.append(self.polygons[pair.name, annotator])
             for name, window in wanted.items():
                 mask, labelled = _majority(annotators, window)
                 if not (empty or mask.any()):

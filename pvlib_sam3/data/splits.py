@@ -45,7 +45,7 @@ def draw_splits(
 
 def check_no_leak(source: TileSet, target: TileSet) -> None:
     """Refuse a transfer whose source has seen the ground or the images that the target is scored on."""
-    pair = f"{source.dataset}/{source.acquisition} cannot be the source for {target.dataset}/{target.acquisition}"
+    pair = " cannot be the source for ".join(f"{s.dataset}/{s.acquisition}" for s in (source, target))
     remedy = "Name another transfer_source."
     if (source.dataset, source.origin) == (target.dataset, target.origin):
         raise StudyError(f"{pair}: both come from the images of {source.origin}. {remedy}")
@@ -109,8 +109,8 @@ def _shortage(
     design: Design, prefix: str, counts: pd.DataFrame, needs: dict[str, np.ndarray], homeless: int
 ) -> str:
     stock = "; ".join(
-        f"{acquisition} has {counts[acquisition, has_pv].sum()} tiles {'with' if has_pv else 'without'} PV in "
-        f"{np.count_nonzero(counts[acquisition, has_pv])} blocks and needs {' + '.join(map(str, need))}"
+        f"{acquisition} has {counts[acquisition, has_pv].sum()} tiles {'with' if has_pv else 'without'} PV "
+        f"in {np.count_nonzero(counts[acquisition, has_pv])} blocks and needs {' + '.join(map(str, need))}"
         for (acquisition, has_pv), need in zip(
             counts.columns, np.transpose(list(needs.values())), strict=True
         )
