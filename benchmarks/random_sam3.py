@@ -1,4 +1,4 @@
-"""SAM3 checkpoints with random weights, saved in the published layout. They prove agreement and speed only."""
+"""SAM3 checkpoints with random weights, in the published layout. They prove agreement and speed only."""
 
 import string
 from pathlib import Path

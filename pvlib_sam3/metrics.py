@@ -1,11 +1,24 @@
 """Pixel scores from counts of true positives, false positives and false negatives."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pvlib_sam3.tile import Tile
+
 METRICS = ("precision", "recall", "f1", "iou")
+
+
+def count_pixels(predictions: Iterable[tuple[Tile, np.ndarray]]) -> dict[str, list[int]]:
+    """`tp`, `fp` and `fn` for each tile, leaving out nodata."""
+    counts: dict[str, list[int]] = {"tp": [], "fp": [], "fn": []}
+    for tile, predicted in predictions:
+        found, wanted = predicted & tile.valid, tile.mask & tile.valid
+        for name, pixels in ("tp", found & wanted), ("fp", found & ~wanted), ("fn", ~found & wanted):
+            counts[name].append(int(np.count_nonzero(pixels)))
+    return counts
 
 
 def metrics(tp: ArrayLike, fp: ArrayLike, fn: ArrayLike) -> dict[str, Any]:

@@ -18,13 +18,14 @@ from pvlib_sam3.study import Study, load_study
 
 FORMAT = 1
 
-Stage = Literal["selection", "training", "external", "controls"]
+Stage = Literal["selection", "training", "external", "controls", "automatic"]
 Role = Literal["primary", "external"]
 STAGE_NOTEBOOKS = {
     "selection": "02_prompt_selection",
     "training": "03_training",
     "external": "04_external_benchmarks",
     "controls": "07_controls",
+    "automatic": "08_automatic_mapping",
 }
 FILLED_BOXES = "filled_boxes"
 TRAINED = ("independent", "transfer")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Family = Literal["sam3", "sam2"]
 Prompt = Literal["text", "box", "hybrid"]
 PROMPTS: tuple[Prompt, ...] = ("text", "box", "hybrid")
 CHECKPOINTS = {"sam3": "facebook/sam3", "sam2": "facebook/sam2.1-hiera-tiny"}
@@ -11,7 +12,7 @@ SEED_PHRASE = "solar panels"
 
 @dataclass(frozen=True)
 class BackboneSettings:
-    name: Literal["sam3", "sam2"]
+    name: Family
     checkpoint: str | None = None  # a hub name or a local folder; by default the published weights
     readout: Literal["instances", "semantic"] = "instances"  # SAM3 only
     input_px: int | None = None  # SAM 2.1 only; by default twice the tile
@@ -29,6 +30,9 @@ class BackboneSettings:
     @property
     def source(self) -> str:
         return self.checkpoint or CHECKPOINTS[self.name]
+
+    def sam2_input_px(self, tile_px: int) -> int:
+        return self.input_px or min(max(round(tile_px / 16) * 32, 64), 1024)
 
     @property
     def label(self) -> str:
@@ -64,3 +68,23 @@ class Recipe:
     def validation_epochs(self) -> set[int]:
         every = self.validate_every or self.epochs
         return {*range(every, self.epochs, every), self.epochs}
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """How a fully automatic model is trained. This goes beyond the paper."""
+
+    steps: int = 2000
+    learning_rate: float = 4e-4
+    encoder_learning_rate: float = 1e-4  # 0 freezes the encoder
+    augment: bool = True  # rotation, scale and colour; flips and crops are always on
+    pv_free_share: float = 0.3  # of the small crops
+    unet: str | None = None  # a timm encoder, such as resnet18: train a U-Net on it instead of SAM
+
+    def __post_init__(self) -> None:
+        if min(self.steps, self.learning_rate) <= 0 or self.encoder_learning_rate < 0:
+            raise ValueError(
+                "steps and learning_rate must be above zero, and encoder_learning_rate not below"
+            )
+        if not 0 <= self.pv_free_share < 1:
+            raise ValueError("pv_free_share must be at least 0 and below 1")

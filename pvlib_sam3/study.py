@@ -10,15 +10,22 @@ import yaml
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from pvlib_sam3.config import Name, Section, apply_override, parse, read_yaml
-from pvlib_sam3.settings import PROMPTS, SEED_PHRASE, BackboneSettings, Prompt, Recipe
+from pvlib_sam3.settings import PROMPTS, SEED_PHRASE, Adaptation, BackboneSettings, Prompt, Recipe
 
 Regime = Literal["zero_shot", "independent", "transfer", "cross_domain"]
 Sizes = Annotated[list[PositiveInt], Field(min_length=1), AfterValidator(lambda sizes: sorted(set(sizes)))]
 Seeds = Annotated[list[NonNegativeInt], Field(min_length=1), AfterValidator(lambda seeds: sorted(set(seeds)))]
 Phrase = Annotated[str, Field(min_length=1, max_length=200)]
 
-# Carries the `Machine` settings from the command to the notebooks, so that no report shows a local path.
-MACHINE_VARIABLE = "PVLIB_SAM3_MACHINE"
+# Carries local paths and addresses from the command to the notebooks, so that no report shows them.
+PRIVATE_VARIABLE = "PVLIB_SAM3_PRIVATE"
+# Settings that may hold a local path. The models among them may hold a hub name instead.
+_LOCAL = (
+    ("backbone", "checkpoint"),
+    ("backbone", "text_encoder"),
+    ("selection", "language_model"),
+    ("automatic", "boxes"),
+)
 
 
 class Split(Section):
@@ -100,6 +107,27 @@ class Controls(Section):
     unrelated_phrase: Phrase = "swimming pool"
 
 
+class Imagery(Section):
+    """Unlabelled imagery to map."""
+
+    source: Name  # an entry of the manifest
+    path: str = "."  # a file or folder inside it
+    gsd_m: PositiveFloat | None = None  # where the files carry no pixel size
+
+
+class Automatic(Section):
+    """Segmenting with no ground-truth boxes, trained on the primary data's first acquisition."""
+
+    recipe: Adaptation = Adaptation()
+    baseline: Adaptation | None = None  # a U-Net's recipe
+    trials: dict[Name, Adaptation] = Field(default_factory=dict)  # scored on validation tiles only
+    unseen: Name | None = None  # an external set, all of it validation for unseen ground
+    detector_epochs: PositiveInt = 15
+    boxes: str | None = None  # COCO, YOLO or vector boxes of the test tiles, in place of the detector's
+    no_pv: Imagery | None = None  # for counting false alarms
+    scene: Imagery | None = None
+
+
 class Machine(Section):
     """Where things are and what computes. None of it enters a report."""
 
@@ -128,6 +156,7 @@ class Study(Machine):
     external: list[Design] = Field(default_factory=list)
     selection: Selection | None = None
     controls: Controls | None = Controls()
+    automatic: Automatic | None = None
     keep_text_encoder: bool = False  # save SAM3's trained text encoder with every model
     show_imagery: bool = True  # false keeps imagery and masks out of every notebook and figure
 
@@ -136,6 +165,8 @@ class Study(Machine):
         names = [design.name for design in self.designs]
         if len(set(names)) < len(names):
             raise ValueError(f"a data set is listed twice among {', '.join(names)}")
+        if self.automatic and self.automatic.unseen not in (None, *names[1:]):
+            raise ValueError(f"automatic.unseen names {self.automatic.unseen}, which is not under `external`")
         return self
 
     @property
@@ -148,10 +179,16 @@ class Study(Machine):
     def public_yaml(self) -> str:
         """The study as a report shows it: every setting that bears on a result."""
         public = self.model_dump(mode="json", exclude=set(Machine.model_fields))
+        for section, key in _LOCAL:
+            if (model := (public[section] or {}).get(key)) and Path(model).is_absolute():
+                public[section][key] = Path(model).name
+        if self.selection and self.selection.wikidata_contact:
+            public["selection"]["wikidata_contact"] = "withheld"
         return yaml.safe_dump(public, sort_keys=False, allow_unicode=True)
 
-    def machine_json(self) -> str:
-        return self.model_dump_json(include=set(Machine.model_fields))
+    def private_json(self) -> str:
+        """What `public_yaml` leaves out or shortens."""
+        return self.model_dump_json(include={*Machine.model_fields, *(section for section, _ in _LOCAL)})
 
 
 def load_study(path: str | Path, overrides: Sequence[str] = ()) -> Study:
@@ -162,11 +199,20 @@ def load_study(path: str | Path, overrides: Sequence[str] = ()) -> Study:
     path = Path(path)
     settings = {"name": path.stem, "manifest": "data_manifest.yaml"} | read_yaml(path)
     _anchor_paths(settings, path.parent)
-    settings |= json.loads(os.environ.get(MACHINE_VARIABLE, "{}"))
+    settings |= json.loads(os.environ.get(PRIVATE_VARIABLE, "{}"))
+    return parse(Study, _overridden(settings, overrides), path)
+
+
+def load_machine(overrides: Sequence[str] = ()) -> Machine:
+    """The settings of a command that reads no study."""
+    return parse(Machine, _overridden({}, overrides), Path("--set"))
+
+
+def _overridden(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     for override in overrides:
         apply_override(settings, override)
     _anchor_paths(settings, Path.cwd())
-    return parse(Study, settings, path)
+    return settings
 
 
 def _check_sizes(train_sizes: list[int], split: Split) -> None:
@@ -184,13 +230,8 @@ def _anchor_paths(settings: dict[str, Any], base: Path) -> None:
     for section, key in places:
         if isinstance(section.get(key), str):
             section[key] = str((base / Path(section[key]).expanduser()).resolve())
-    # A model is a folder if there is one of that name, and otherwise a hub name.
-    for name, key in (
-        ("backbone", "checkpoint"),
-        ("backbone", "text_encoder"),
-        ("selection", "language_model"),
-    ):
+    for name, key in _LOCAL:
         if isinstance(models := settings.get(name), dict) and isinstance(models.get(key), str):
             folder = base / Path(models[key]).expanduser()
-            if folder.is_dir():
+            if folder.exists():
                 models[key] = str(folder.resolve())

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pvlib_sam3.analysis.benchmarks import matches
-from pvlib_sam3.analysis.bootstrap import Estimate, matched
+from pvlib_sam3.analysis.bootstrap import Bootstrap, Estimate, matched
 from pvlib_sam3.analysis.evidence import Evidence, of_prompt
 from pvlib_sam3.analysis.imaging import (
     acquisition_effect,
@@ -163,10 +163,15 @@ def _easier_data_score_higher(e: Evidence) -> Iterator[Part]:
 
 
 def _detector_supplies_boxes(e: Evidence) -> Iterator[Part]:
-    # The place for a detector's estimands, which would be read from records/detector.json.
-    recorded = (e.results.folder / "records" / "detector.json").exists()
-    needs = "the detector's record has no rule to judge it" if recorded else "not run"
-    yield Part("a detector's recall and precision", None, [e.study.data.name], needs)
+    data, estimand = [e.study.data.name], "IoU, {} on detected boxes − text"
+    if "automatic" not in e.results.stages:
+        yield Part(estimand.format("box"), None, data, "not run")
+        return
+    boot = Bootstrap(e.results.stage("automatic"))
+    text, detected = of_prompt(boot.settings, "text"), boot.settings[boot.settings.condition == "detected"]
+    for prompt in GUIDED:
+        gain = boot.mean(of_prompt(detected, prompt)) - boot.mean(text)
+        yield Part(estimand.format(prompt), gain, data, f"needs trained text and {prompt} models")
 
 
 def _beats(e: Evidence, rows: pd.DataFrame, a: str, b: str, metric: str, where: str = "") -> Part:

@@ -13,7 +13,7 @@ from torch import Tensor
 from pvlib_sam3.models.backbone import Features, Head
 from pvlib_sam3.tile import Tile
 
-FeatureSource = Callable[[Sequence[Tile]], Features]  # the cache, or live encoding
+FeatureSource = Callable[[Sequence[Tile]], Features]  # the cache, or `Head.live`
 
 _BATCHES_AHEAD = 4
 
@@ -29,10 +29,8 @@ class Batch:
         return head(self.features, [tile.boxes for tile in self.tiles], self.tiles[0].mask.shape)
 
 
-def batches(
-    tiles: Iterable[Tile], batch_size: int, source: FeatureSource, device: torch.device
-) -> Iterator[Batch]:
-    """In order, with a short last batch. For a GPU, threads load ahead into pinned memory."""
+def batches(groups: Iterable[list[Tile]], source: FeatureSource, device: torch.device) -> Iterator[Batch]:
+    """A batch for each group of tiles, in order. For a GPU, threads load ahead into pinned memory."""
     on_gpu = device.type == "cuda"
 
     def load(group: list[Tile]) -> tuple[list[Tile], dict[str, Tensor]]:
@@ -44,7 +42,6 @@ def batches(
             name: each.pin_memory() if on_gpu and each.is_cpu else each for name, each in tensors.items()
         }
 
-    groups = _groups(tiles, batch_size)
     for group, tensors in prefetched(load, groups) if on_gpu else map(load, groups):
         tensors = {name: each.to(device, non_blocking=True) for name, each in tensors.items()}
         mask, valid = tensors.pop("mask"), tensors.pop("valid")
@@ -63,7 +60,8 @@ def prefetched(load: Callable, items: Iterable) -> Iterator:
             yield pending.popleft().result()
 
 
-def _groups(tiles: Iterable[Tile], batch_size: int) -> Iterator[list[Tile]]:
+def grouped(tiles: Iterable[Tile], batch_size: int) -> Iterator[list[Tile]]:
+    """Runs of tiles of one size. The last may be short."""
     for _, same_size in groupby(tiles, key=lambda tile: tile.mask.shape):
         while group := list(islice(same_size, batch_size)):
             yield group

@@ -10,6 +10,7 @@ from pvlib_sam3.errors import StudyError
 from pvlib_sam3.experiment.jobs import Job
 
 try:
+    import dask.config
     import distributed
     from dask.system import CPU_COUNT
 except ImportError as error:
@@ -66,6 +67,7 @@ def connect(workers: int | str) -> Iterator[Any]:
     }
     scheduler = {"cls": distributed.Scheduler, "options": local}
     with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),  # it takes time from the training
         distributed.SpecCluster(specs, scheduler, silence_logs=logging.CRITICAL) as cluster,
         distributed.Client(cluster) as client,
     ):

@@ -47,7 +47,7 @@ def _spurious_box(tile: Tile, generator: np.random.Generator) -> np.ndarray:
     )
     for _ in range(_PLACEMENT_TRIES):
         x0, y0 = generator.integers(0, limits - sides + 1)
-        x1, y1 = (x0, y0) + sides
+        x1, y1 = x0 + sides[0], y0 + sides[1]
         if not tile.mask[y0:y1, x0:x1].any():
             return np.array([[x0, y0, x1, y1]])
     return np.empty((0, 4))

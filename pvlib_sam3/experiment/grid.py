@@ -21,10 +21,7 @@ def run_grid(study: Study, runs: Sequence[Run]) -> list[Job]:
     pending = [job for job in with_sources([job for job in jobs if not is_done(job)]) if not is_done(job)]
     if not pending:
         return jobs
-    costs = [cost(study, job.run) for job in pending]
-    with tqdm(
-        total=sum(costs), desc=f"0/{len(pending)} runs", bar_format=_BAR, mininterval=2, smoothing=0, ncols=80
-    ) as bar:
+    with progress_bar(sum(cost(study, job.run) for job in pending), f"0/{len(pending)} runs") as bar:
         if study.workers:
             from pvlib_sam3.experiment.cluster import execute_on_cluster
 
@@ -37,6 +34,11 @@ def run_grid(study: Study, runs: Sequence[Run]) -> list[Job]:
             bar.set_description_str(f"{count}/{len(pending)} runs", refresh=False)
             bar.update(spent - bar.n)
     return jobs
+
+
+def progress_bar(total: int, description: str) -> tqdm:
+    """Plain text on standard error, which both a terminal and Jupyter show."""
+    return tqdm(total=total, desc=description, bar_format=_BAR, mininterval=2, smoothing=0, ncols=80)
 
 
 def _execute_here(jobs: Sequence[Job], bar: tqdm) -> Iterator[Job]:

@@ -9,9 +9,9 @@ from typing import Any
 from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.splits import check_no_leak
 from pvlib_sam3.data.tileset import TileSet
-from pvlib_sam3.experiment.plan import UNRELATED_PHRASE, Run, needing_text_encoder
+from pvlib_sam3.experiment.plan import UNRELATED_PHRASE, Run, keeping_text_encoder
 from pvlib_sam3.files import key_of
-from pvlib_sam3.study import Study
+from pvlib_sam3.study import Split, Study
 
 METHOD = 1  # raise it when a change to the code changes results, so that no earlier record is reused
 SCORING_COST = 1 / 3  # of a training step on the same tile
@@ -36,6 +36,12 @@ class Job:
         return self.study.work_dir / "runs" / self.key
 
     @property
+    def stage(self) -> str:
+        if self.run.region or self.run.condition:
+            return "selection" if self.run.region else "controls"
+        return "training" if self.run.dataset == self.study.data.name else "external"
+
+    @property
     def phrase(self) -> str:
         """The phrase that the model is given."""
         if self.run.condition == UNRELATED_PHRASE and self.study.controls:
@@ -54,7 +60,7 @@ def bind(study: Study, runs: Sequence[Run], fingerprint: str) -> list[Job]:
     def digests(tiles: TileSet) -> dict[str, str]:
         return dict(zip(tiles.table.tile, tiles.table.digest, strict=True))
 
-    keepers = cache(lambda phrase: needing_text_encoder(study, phrase))
+    keepers = keeping_text_encoder(study, [*runs, *(run.source for run in runs if run.source)])
     names_in, no_leak = cache(TileSet.names), cache(check_no_leak)
 
     @cache
@@ -66,12 +72,10 @@ def bind(study: Study, runs: Sequence[Run], fingerprint: str) -> list[Job]:
         train = tiles.subset(f"{run.region}train", run.n_train, run.seed) if run.trains else []
         validation = names_in(tiles, f"{run.region}validation") if run.trains else []
         test = names_in(tiles, f"{run.region}test")
-        has_encoder = study.backbone.name == "sam3" and run.trains and run.prompt != "box"
-        keep = has_encoder and (study.keep_text_encoder or run in keepers(run.phrase))
-        backbone = asdict(study.backbone) | {"checkpoint": fingerprint, "text_encoder": None}
+        keep = run in keepers
         settings = {name: value for name, value in vars(run).items() if name != "source"} | {
             "method": METHOD,
-            "backbone": backbone,
+            "backbone": backbone_identity(study, fingerprint),
             "training": asdict(study.training) if run.trains else None,
             "controls": study.controls.model_dump() if study.controls and run.condition else None,
             "source": source.key if source else None,
@@ -87,12 +91,21 @@ def bind(study: Study, runs: Sequence[Run], fingerprint: str) -> list[Job]:
     return [job(run) for run in runs]
 
 
+def backbone_identity(study: Study, fingerprint: str) -> dict[str, Any]:
+    """The backbone's settings with its weights named by content, so that moving them changes no key."""
+    return asdict(study.backbone) | {"checkpoint": fingerprint, "text_encoder": None}
+
+
 def with_sources(jobs: Sequence[Job]) -> list[Job]:
     """Each job once, after the one it starts from, and beside those that read the same features."""
     unique = {each.key: each for job in jobs for each in (job.source, job) if each}
     groups = list(dict.fromkeys(job.tiles for job in unique.values()))
     ordered = sorted(unique.values(), key=lambda job: groups.index(job.tiles))
     return list({each.key: each for job in ordered for each in (job.source, job) if each}.values())
+
+
+def region_split(study: Study, run: Run) -> Split:
+    return study.selection.split if run.region and study.selection else study.design(run.dataset).split
 
 
 def tile_steps(study: Study, run: Run) -> int:
@@ -103,6 +116,6 @@ def cost(study: Study, run: Run) -> int:
     """Training and scoring together, in tile-steps."""
     if run.regime == "no_model":
         return 0
-    split = study.selection.split if run.region and study.selection else study.design(run.dataset).split
+    split = region_split(study, run)
     validations = len(study.training.validation_epochs) if run.trains else 0
     return tile_steps(study, run) + round(SCORING_COST * (split.test + validations * split.validation))

@@ -1,13 +1,14 @@
 """Which runs a study asks for. Planning needs neither data nor a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
 from pvlib_sam3.data.manifest import acquisition_names
 from pvlib_sam3.errors import StudyError
+from pvlib_sam3.results import FILLED_BOXES
 from pvlib_sam3.study import Design, Reduced, Study
 
-FILLED_BOXES = "filled_boxes"
 BOX_CONDITIONS = ("loosened", "shifted", "missing", "spurious")
 UNRELATED_PHRASE = "unrelated_phrase"
 
@@ -73,29 +74,34 @@ def grid_runs(study: Study, design: Design, phrase: str) -> list[Run]:
     return runs
 
 
-def control_runs(study: Study, phrase: str) -> list[Run]:
-    """The first acquisition's largest models, and filled boxes, under exact and spoiled prompts."""
-    if study.controls is None:
-        return []
+def largest_runs(study: Study, phrase: str) -> list[Run]:
+    """On the first acquisition: filled boxes, then the independent runs of the largest training size."""
     filled, *runs = grid_runs(study, study.data, phrase)
     trained = [run for run in runs if run.acquisition == filled.acquisition and run.regime == "independent"]
     largest = max((run.n_train for run in trained), default=0)
-    controls = [replace(filled, condition=condition) for condition in ("exact", *BOX_CONDITIONS)]
-    for run in trained:
-        if run.n_train == largest:
-            spoiled = [*BOX_CONDITIONS * (run.prompt != "text"), *[UNRELATED_PHRASE] * (run.prompt != "box")]
-            controls += [replace(run, source=run, condition=condition) for condition in ("exact", *spoiled)]
+    return [filled, *(run for run in trained if run.n_train == largest)]
+
+
+def control_runs(study: Study, phrase: str) -> list[Run]:
+    """`largest_runs` again, under exact and spoiled prompts."""
+    controls = []
+    for run in largest_runs(study, phrase) if study.controls else []:
+        spoiled = [*BOX_CONDITIONS * (run.prompt != "text"), *[UNRELATED_PHRASE] * bool(run.phrase)]
+        source = run if run.trains else None
+        controls += [replace(run, source=source, condition=condition) for condition in ("exact", *spoiled)]
     return controls
 
 
-def needing_text_encoder(study: Study, phrase: str) -> set[Run]:
-    """The runs whose trained text encoder a later run of this study goes on to use."""
-    later = [run for design in study.designs for run in grid_runs(study, design, phrase)]
-    return {
-        run.source
-        for run in later + control_runs(study, phrase)
-        if run.source and (run.trains or run.condition == UNRELATED_PHRASE)
-    }
+def keeping_text_encoder(study: Study, runs: Sequence[Run]) -> set[Run]:
+    """Those of `runs` that save SAM3's trained text encoder: on request, or because a later run uses it."""
+    trained = {run for run in runs if study.backbone.name == "sam3" and run.trains and run.prompt != "box"}
+    if study.keep_text_encoder:
+        return trained
+    later = []
+    for phrase in {run.phrase for run in trained}:
+        later += [run for design in study.designs for run in grid_runs(study, design, phrase)]
+        later += control_runs(study, phrase)
+    return trained & {run.source for run in later if run.trains or run.condition == UNRELATED_PHRASE}
 
 
 def _sizes_and_seeds(design: Design, acquisition: str) -> tuple[list[int], list[int]]:

@@ -1,15 +1,19 @@
 """What a finished run leaves in its folder: record.json, predictions.npz and, if it trained, model/."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pvlib_sam3.data.tileset import TileSet
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.experiment.jobs import Job
-from pvlib_sam3.files import atomic, write_json
+from pvlib_sam3.experiment.plan import Run
+from pvlib_sam3.files import atomic, key_of, write_json
+from pvlib_sam3.study import Study
 
 FORMAT = 1
 
@@ -21,9 +25,7 @@ def is_done(job: Job) -> bool:
 
 
 def write_record(job: Job, record: dict[str, Any], predictions: Mapping[str, np.ndarray]) -> None:
-    masks = np.stack([np.packbits(predictions[name], axis=-1) for name in job.test])
-    with atomic(job.folder / "predictions.npz") as partial, partial.open("wb") as file:
-        np.savez_compressed(file, masks=masks)
+    _write_masks(job.folder / "predictions.npz", [predictions[name] for name in job.test])
     write_json(
         job.folder / "record.json", {"format": FORMAT, "run": job.key, "settings": job.settings} | record
     )
@@ -44,32 +46,51 @@ def read_record(job: Job) -> dict[str, Any]:
 
 def read_predictions(job: Job) -> dict[str, np.ndarray]:
     """Each test tile's (H, W) bool predicted mask."""
-    with np.load(job.folder / "predictions.npz") as saved:
-        masks = np.unpackbits(saved["masks"], axis=-1, count=job.tiles.tile_px).view(bool)
-    return dict(zip(job.test, masks, strict=True))
+    return dict(zip(job.test, _read_masks(job.folder / "predictions.npz"), strict=True))
+
+
+def remembered_masks(folder: Path, inputs: Any, compute: Callable[[], Sequence[np.ndarray]]) -> np.ndarray:
+    """The masks that the model in `folder` gives for `inputs`, computed once."""
+    path = folder / f"masks-{key_of(inputs)}.npz"
+    if not path.exists():
+        _write_masks(path, compute())
+    return _read_masks(path)
+
+
+def _write_masks(path: Path, masks: Sequence[np.ndarray]) -> None:
+    """Square bool masks of one size, a bit a pixel."""
+    with atomic(path) as partial, partial.open("wb") as file:
+        np.savez_compressed(file, masks=np.packbits(masks, axis=-1))
+
+
+def _read_masks(path: Path) -> np.ndarray:
+    with np.load(path) as saved:
+        packed = saved["masks"]
+    return np.unpackbits(packed, axis=-1, count=packed.shape[1]).view(bool)
 
 
 def collect(jobs: Sequence[Job]) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
     """A row per run and test tile, and the rest of each record."""
     records = [read_record(job) for job in jobs]
-    scores = [_scores(job, record.pop("test")) for job, record in zip(jobs, records, strict=True)]
+    scores = [
+        score_rows(job.study, job.run, job.key, job.tiles, record.pop("test")).assign(
+            stage=job.stage, phrase=job.phrase
+        )
+        for job, record in zip(jobs, records, strict=True)
+    ]
     return (pd.concat(scores, ignore_index=True) if jobs else pd.DataFrame()), records
 
 
-def _scores(job: Job, counts: dict[str, list]) -> pd.DataFrame:
-    run = job.run
-    columns = {
-        "run": job.key,
-        "backbone": job.study.backbone.name,
-        "gsd_m": job.tiles.gsd_m,
-        **{
-            name: getattr(run, name)
-            for name in ("dataset", "acquisition", "prompt", "regime", "n_train", "seed", "condition")
-        },
-        "phrase": job.phrase,
+def score_rows(study: Study, run: Run, key: str, tiles: TileSet, counts: Mapping[str, list]) -> pd.DataFrame:
+    """`counts` holds the lists `tile`, `tp`, `fp` and `fn`."""
+    named = ("dataset", "acquisition", "prompt", "phrase", "regime", "n_train", "seed", "condition")
+    columns = {name: getattr(run, name) for name in named} | {
+        "run": key,
+        "backbone": study.backbone.name,
+        "gsd_m": tiles.gsd_m,
         "source": f"{run.source.dataset}/{run.source.acquisition}"
         if run.source and not run.condition
         else "",
-        "block": job.tiles.table.set_index("tile").block[counts["tile"]].to_numpy(),
+        "block": tiles.table.set_index("tile").block[counts["tile"]].to_numpy(),
     }
-    return pd.DataFrame(columns | counts)
+    return pd.DataFrame(columns | dict(counts))

@@ -8,16 +8,13 @@ from pvlib_sam3.experiment.grid import run_grid
 from pvlib_sam3.experiment.jobs import Job
 from pvlib_sam3.experiment.plan import Run, selection_runs
 from pvlib_sam3.experiment.records import collect
-from pvlib_sam3.phrases.candidates import candidate_phrases
+from pvlib_sam3.phrases.candidates import kept_phrases
 from pvlib_sam3.settings import SEED_PHRASE
 from pvlib_sam3.study import Study
 
 
 def candidate_runs(study: Study) -> list[Run]:
-    if study.selection is None:
-        return []
-    candidates = candidate_phrases(study)
-    return selection_runs(study, list(candidates.phrase[candidates.kept]))
+    return selection_runs(study, kept_phrases(study)) if study.selection else []
 
 
 def chosen_phrase(study: Study) -> str:
@@ -29,7 +26,7 @@ def chosen_phrase(study: Study) -> str:
 
 def winner(selection_jobs: list[Job]) -> str:
     scores, _ = collect(selection_jobs)
-    return phrase_scores(scores.assign(stage="selection")).phrase[0]
+    return phrase_scores(scores).phrase[0]
 
 
 def external_sets(study: Study) -> tuple[dict[str, list[TileSet]], dict[str, str]]:

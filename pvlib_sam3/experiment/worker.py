@@ -16,17 +16,19 @@ from pvlib_sam3.data.tileset import TileSet
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.experiment.controls import filled_boxes, spoil
 from pvlib_sam3.experiment.jobs import Job
-from pvlib_sam3.experiment.plan import FILLED_BOXES
 from pvlib_sam3.experiment.records import is_done, write_record
-from pvlib_sam3.experiment.scoring import count_pixels, predict
+from pvlib_sam3.experiment.scoring import predict
 from pvlib_sam3.experiment.training import Trainer
-from pvlib_sam3.metrics import summarise
+from pvlib_sam3.metrics import count_pixels
 from pvlib_sam3.models.backbone import Backbone, Head
 from pvlib_sam3.models.cache import FeatureCache
+from pvlib_sam3.models.card import ModelCard
 from pvlib_sam3.models.checkpoints import fingerprint
 from pvlib_sam3.models.loading import load_backbone
 from pvlib_sam3.models.saved import read_weights, save_model
+from pvlib_sam3.results import FILLED_BOXES
 from pvlib_sam3.settings import BackboneSettings, Prompt
+from pvlib_sam3.study import Study
 from pvlib_sam3.tile import Tile
 
 _ONE_AT_A_TIME = threading.Lock()  # a worker's threads would share torch's random generator
@@ -46,13 +48,13 @@ def execute(job: Job, advance: Callable[[int], object] = int) -> None:
         if run.prompt == FILLED_BOXES:
             predictions = [(tile, filled_boxes(tile)) for tile in test]
         else:
-            features = _features(job, test)
-            started = time.perf_counter()
+            features = feature_cache(study, job.fingerprint, _tiles(job, job.train + job.validation) + test)
             head = _starting_head(job, features.backbone)
             if run.trains:
                 record |= _train(job, head, features, advance)
+            started = time.perf_counter()
             predictions = list(predict(head, test, features))
-            record |= {"seconds": round(time.perf_counter() - started, 2)}
+            record["seconds"] = round(record["seconds"] + time.perf_counter() - started, 2)
             record["versions"] |= {
                 "device": features.backbone.device.type,
                 "dtype": str(features.backbone.dtype),
@@ -61,12 +63,16 @@ def execute(job: Job, advance: Callable[[int], object] = int) -> None:
         write_record(job, record, {tile.name: mask for tile, mask in predictions})
 
 
-def _features(job: Job, test: list[Tile]) -> FeatureCache:
-    study = job.study
-    backbone = _backbone(study.backbone, job.fingerprint, study.work_dir, study.device, study.compile)
-    features = FeatureCache(backbone, job.fingerprint, study.work_dir / "features", study.cache_gb)
-    features.reserve(_tiles(job, job.train + job.validation) + test)
+def feature_cache(study: Study, weights: str, tiles: Iterable[Tile]) -> FeatureCache:
+    """The study's cache over the backbone with that fingerprint, with room kept for `tiles`."""
+    backbone = _backbone(study.backbone, weights, study.work_dir, study.device, study.compile)
+    features = FeatureCache(backbone, weights, study.work_dir / "features", study.cache_gb)
+    features.reserve(tiles)
     return features
+
+
+def trained_head(job: Job, backbone: Backbone) -> Head:
+    return backbone.head(cast(Prompt, job.run.prompt), job.phrase, read_weights(job.folder / "model"))
 
 
 def _starting_head(job: Job, backbone: Backbone) -> Head:
@@ -75,19 +81,16 @@ def _starting_head(job: Job, backbone: Backbone) -> Head:
     return backbone.head(cast(Prompt, job.run.prompt), job.phrase, weights)
 
 
-def _train(job: Job, head: Head, features: FeatureCache, advance: Callable[[int], object]) -> dict[str, list]:
-    recipe = job.study.training
-    losses, validation = [], []
-    epochs = Trainer(head, recipe).epochs(_tiles(job, job.train), features, job.run.seed, advance)
-    for epoch, loss in enumerate(epochs, 1):
-        losses.append(loss)
-        if job.validation and epoch in recipe.validation_epochs:
-            counts = count_pixels(predict(head, _tiles(job, job.validation), features))
-            validation.append({"epoch": epoch, "iou": summarise(**counts)["iou"]})
-    save_model(
-        job.folder / "model", head, job.fingerprint, job.tiles.tile_px, job.tiles.gsd_m, job.keep_text_encoder
+def _train(job: Job, head: Head, features: FeatureCache, advance: Callable[[int], object]) -> dict[str, Any]:
+    study, tiles = job.study, job.tiles
+    history = Trainer(head, study.training).fit(
+        _tiles(job, job.train), features, job.run.seed, job.folder, _tiles(job, job.validation), advance
     )
-    return {"loss": losses, "validation": validation}
+    card = ModelCard(
+        study.backbone, job.fingerprint, head.prompt, head.phrase, tiles.tile_px, tiles.gsd_m, tiles.stretch
+    )
+    save_model(job.folder / "model", card, head.weights(job.keep_text_encoder))
+    return history
 
 
 @lru_cache(maxsize=1)

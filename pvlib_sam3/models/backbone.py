@@ -1,5 +1,6 @@
 """The interface that training, scoring and the grid are written over."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
@@ -8,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pvlib_sam3.errors import StudyError
 from pvlib_sam3.models.device import choose_dtype
 from pvlib_sam3.settings import BackboneSettings, Prompt
 from pvlib_sam3.tile import Tile
@@ -18,6 +20,16 @@ Size = tuple[int, int]  # height, width
 NOTHING = -30.0  # the logit of "no PV here"
 
 
+def to_tokens(image: Tensor) -> Tensor:
+    return image.flatten(2).mT
+
+
+def to_image(tokens: Tensor) -> Tensor:
+    """A channels-last (B, C, side, side) view."""
+    side = math.isqrt(tokens.shape[1])
+    return tokens.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+
+
 def join(features: Sequence[Features]) -> Features:
     return {name: torch.cat([each[name] for each in features]) for name in features[0]}
 
@@ -25,23 +37,29 @@ def join(features: Sequence[Features]) -> Features:
 class Backbone(ABC):
     """The frozen, pretrained model. Any number of heads share one, and none changes it."""
 
-    scoring_batch_size = 2
+    encoder: nn.Module
 
     def __init__(self, settings: BackboneSettings, device: torch.device) -> None:
         self.settings = settings
         self.device = device
         self.dtype = choose_dtype(settings.precision, device)
 
-    @abstractmethod
+    @torch.no_grad()
     def encode(self, image: np.ndarray) -> Features:
-        """Everything that no prompt and no training can change, as a batch of one.
+        """Everything that no prompt changes, as a batch of one. `image` is (H, W, 3) uint8 RGB."""
+        return self.encode_with(self.encoder, torch.tensor(image[None]))
 
-        `image` is (H, W, 3) uint8 RGB.
-        """
+    @abstractmethod
+    def encode_with(self, encoder: nn.Module, images: Tensor) -> Features:
+        """The features of (B, H, W, 3) uint8 images, through `self.encoder` or a trainable copy of it."""
 
-    def encode_tiles(self, tiles: Sequence[Tile]) -> Features:
-        """The live feature source, for tiles that are seen only once."""
-        return join([self.encode(tile.image) for tile in tiles])
+    @abstractmethod
+    def trainable_encoder(self) -> nn.Module:
+        """A copy of `self.encoder` for methods beyond the paper. What it trains has `requires_grad`."""
+
+    @abstractmethod
+    def feature_map(self, features: Features) -> Tensor:
+        """(B, C, h, w): the features as one map, for the box detector."""
 
     @abstractmethod
     def head(self, prompt: Prompt, phrase: str, weights: Mapping[str, Tensor] | None = None) -> "Head":
@@ -49,11 +67,15 @@ class Backbone(ABC):
 
 
 class Head(nn.Module, ABC):
-    """The trained parts of one pipeline. Its parameters are exactly what the optimiser updates."""
+    """The trained parts of one pipeline. The optimiser updates those with `requires_grad`."""
 
-    def __init__(self, backbone: Backbone, prompt: Prompt, phrase: str) -> None:
+    scoring_batch_size = 2
+
+    def __init__(
+        self, device: torch.device, dtype: torch.dtype, prompt: Prompt = "text", phrase: str = ""
+    ) -> None:
         super().__init__()
-        self.backbone = backbone
+        self.device, self.dtype = device, dtype
         self.prompt = prompt
         self.phrase = phrase
 
@@ -65,22 +87,47 @@ class Head(nn.Module, ABC):
         if self.prompt == "text":
             boxes = [tile_boxes[:0] for tile_boxes in boxes]
         prompted = [self.prompt != "box" or len(tile_boxes) > 0 for tile_boxes in boxes]
-        device = next(iter(features.values())).device
         if not any(prompted):
-            return torch.full((len(boxes), *size), NOTHING, device=device)
+            return torch.full((len(boxes), *size), NOTHING, device=self.device)
         logits = F.interpolate(self.decode(features, boxes, size)[:, None].float(), size, mode="bilinear")[
             :, 0
         ]
         if all(prompted):
             return logits
         return torch.where(
-            torch.tensor(prompted).to(device, non_blocking=True)[:, None, None], logits, NOTHING
+            torch.tensor(prompted).to(self.device, non_blocking=True)[:, None, None], logits, NOTHING
         )
 
     @abstractmethod
     def decode(self, features: Features, boxes: Sequence[np.ndarray], size: Size) -> Tensor:
         """(B, h, w) logits at the model's own resolution. No tile's output depends on its batch mates."""
 
+    def prepare(self, images: Sequence[np.ndarray]) -> Features:
+        """What `forward` takes for these (H, W, 3) uint8 images: the images, unless an encoder is frozen."""
+        return {"images": torch.from_numpy(np.stack(images))}
+
+    def live(self, tiles: Sequence[Tile]) -> Features:
+        """The feature source for tiles that are augmented, or seen only once."""
+        return self.prepare([tile.image for tile in tiles])
+
     def weights(self, keep_text_encoder: bool = False) -> dict[str, Tensor]:
-        """What has to be saved to get this head back."""
-        return dict(self.state_dict())
+        """What has to be saved to get this head back: everything but frozen parameters."""
+        frozen = {name for name, each in self.named_parameters() if not each.requires_grad}
+        return {name: each for name, each in self.state_dict().items() if name not in frozen}
+
+    def restore(self, weights: Mapping[str, Tensor]) -> None:
+        """Load what `weights(keep_text_encoder=True)` returns. Anything missing or left over is an error."""
+        if odd := weights.keys() ^ Head.weights(self).keys():
+            raise StudyError(f"The saved weights do not fit this model: {min(odd)} is in only one of them.")
+        self.load_state_dict(weights, strict=False)
+
+
+class Pipeline(Head):
+    """A head over a frozen backbone's features."""
+
+    def __init__(self, backbone: Backbone, prompt: Prompt, phrase: str) -> None:
+        super().__init__(backbone.device, backbone.dtype, prompt, phrase)
+        self.backbone = backbone
+
+    def prepare(self, images: Sequence[np.ndarray]) -> Features:
+        return join([self.backbone.encode(image) for image in images])

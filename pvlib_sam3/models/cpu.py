@@ -33,8 +33,12 @@ class CpuKernels(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is F.linear and args[0].is_cpu and args[0].shape[:-1].numel() >= _MANY_ROWS:
             return _linear(*args, **kwargs)
-        if func is F.scaled_dot_product_attention and _suits_chunks(*args, **kwargs):
-            return ChunkedAttention.apply(*args, kwargs["scale"])
+        if func is F.scaled_dot_product_attention and _is_plain_bf16(*args, **kwargs):
+            query, key, value = args
+            if min(query.shape[-2], key.shape[-2]) >= _LONG_SEQUENCE:
+                return ChunkedAttention.apply(*args, kwargs["scale"])
+            if query.requires_grad:  # the fused kernel's backward pass is slower than the products
+                return (query * kwargs["scale"] @ key.mT).softmax(-1) @ value
         return func(*args, **kwargs)
 
 
@@ -44,10 +48,9 @@ def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*rows.shape[:-1], -1)
 
 
-def _suits_chunks(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> bool:
+def _is_plain_bf16(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> bool:
     plain = options.get("attn_mask") is None and not options.get("dropout_p") and not options.get("is_causal")
-    long = min(query.shape[-2], key.shape[-2]) >= _LONG_SEQUENCE
-    return query.is_cpu and query.dtype == torch.bfloat16 and plain and long and bool(options.get("scale"))
+    return query.is_cpu and query.dtype == torch.bfloat16 and plain and bool(options.get("scale"))
 
 
 class ChunkedAttention(torch.autograd.Function):

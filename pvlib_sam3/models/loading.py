@@ -2,10 +2,16 @@
 
 from pathlib import Path
 
-from pvlib_sam3.models.backbone import Backbone
+import torch
+
+from pvlib_sam3.errors import StudyError
+from pvlib_sam3.models.automatic import Adapted, UNet
+from pvlib_sam3.models.backbone import Backbone, Head
+from pvlib_sam3.models.card import ModelCard
 from pvlib_sam3.models.checkpoints import fingerprint
 from pvlib_sam3.models.cpu import keep_freed_memory
 from pvlib_sam3.models.device import choose_device
+from pvlib_sam3.models.saved import read_weights
 from pvlib_sam3.settings import BackboneSettings
 
 
@@ -13,9 +19,7 @@ def load_backbone(
     settings: BackboneSettings, work_dir: Path, device: str = "auto", compile: bool = False
 ) -> Backbone:
     """The backbone that `settings` names, or an error. Neither ever stands in for the other."""
-    chosen = choose_device(device)
-    if chosen.type == "cpu":
-        keep_freed_memory()
+    chosen = _ready(device)
     if settings.name == "sam2":
         from pvlib_sam3.models.sam2 import Sam2
 
@@ -26,3 +30,34 @@ def load_backbone(
     backbone = Sam3(settings, chosen, compile)
     verify_once(backbone, fingerprint(settings, work_dir), work_dir)
     return backbone
+
+
+def load_head(card: ModelCard, folder: Path | None, work_dir: Path, device: str = "auto") -> Head:
+    """The model that `card` describes: as saved in `folder`, or untrained without one."""
+    if card.fingerprint and card.fingerprint != fingerprint(card.backbone, work_dir):
+        raise StudyError(
+            f"{folder} was trained over other weights than those in {card.backbone.source}. "
+            "Name the original ones with --checkpoint."
+        )
+    weights = read_weights(folder) if folder else None
+    if card.automatic is None:
+        return load_backbone(card.backbone, work_dir, device).head(card.prompt, card.phrase, weights)
+    head: Head
+    if card.automatic.unet:
+        head = UNet(card.automatic.unet, _ready(device), card.backbone.precision, pretrained=weights is None)
+    else:
+        head = Adapted(
+            load_backbone(card.backbone, work_dir, device),
+            card.phrase,
+            card.automatic.encoder_learning_rate > 0,
+        )
+    if weights is not None:
+        head.restore(weights)
+    return head.to(head.device).eval()
+
+
+def _ready(device: str) -> torch.device:
+    chosen = choose_device(device)
+    if chosen.type == "cpu":
+        keep_freed_memory()
+    return chosen

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer, Sam2ImageProcessor, Sam2Model
 
-from pvlib_sam3.models.backbone import NOTHING, Backbone, Features, Head, Size
+from pvlib_sam3.models.backbone import NOTHING, Backbone, Features, Head, Pipeline, Size, to_image, to_tokens
 from pvlib_sam3.models.boxes import sam2_corners
 from pvlib_sam3.models.checkpoints import locate
 from pvlib_sam3.models.cpu import CpuKernels
@@ -33,40 +33,44 @@ _VIDEO_ONLY = (
 
 
 class Sam2(Backbone):
-    scoring_batch_size = 4
-
     def __init__(self, settings: BackboneSettings, device: torch.device) -> None:
         super().__init__(settings, device)
         self.model = load_frozen(Sam2Model, settings.source, ("sam2", "sam2_video"), _VIDEO_ONLY).to(device)
         self.processor = Sam2ImageProcessor.from_pretrained(locate(settings.source))
+        self.encoder = self.model.vision_encoder
         self._positions: dict[int, Tensor] = {}
 
-    def input_px(self, size: Size) -> int:
-        return self.settings.input_px or min(max(round(max(size) / 16) * 32, 64), 1024)
-
-    @torch.no_grad()
-    def encode(self, image: np.ndarray) -> Features:
-        side = self.input_px(image.shape[:2])
+    def encode_with(self, encoder: nn.Module, images: Tensor) -> Features:
+        side = self.settings.sam2_input_px(max(images.shape[1:3]))
         pixels = self.processor(
-            image,
+            images,
             size={"height": side, "width": side},
             input_data_format="channels_last",
             return_tensors="pt",
         ).pixel_values.to(self.device)
+        decoder = self.model.mask_decoder
         with autocast(self.device, self.dtype), CpuKernels():
-            fine, middle, coarse = self.model.get_image_features(pixels).fpn_hidden_states
+            fine, middle, coarse = encoder(pixels).fpn_hidden_states
+            fine, middle = decoder.conv_s0(fine), decoder.conv_s1(middle)
         no_prompt = self.model.no_memory_embedding + self.model.prompt_encoder.no_mask_embed.weight
         features = {
-            "image": (coarse + no_prompt).transpose(0, 1),
-            "middle": group_by_cell(middle.transpose(0, 1), doublings=1),
-            "fine": group_by_cell(fine.transpose(0, 1), doublings=2),
+            "image": to_tokens(coarse) + no_prompt,
+            "middle": group_by_cell(to_tokens(middle), doublings=1),
+            "fine": group_by_cell(to_tokens(fine), doublings=2),
         }
         return {name: level.to(self.dtype).contiguous() for name, level in features.items()}
+
+    def trainable_encoder(self) -> nn.Module:
+        return copy.deepcopy(self.encoder).requires_grad_(True)
+
+    def feature_map(self, features: Features) -> Tensor:
+        """The image embedding, with each cell's four middle-level pixels as further channels."""
+        return to_image(torch.cat([features["image"], features["middle"].view_as(features["image"])], dim=-1))
 
     def head(self, prompt: Prompt, phrase: str, weights: Mapping[str, Tensor] | None = None) -> Head:
         head = Sam2Head(self, prompt, phrase)
         if weights is not None:
-            head.load_state_dict(weights)
+            head.restore(weights)
         return head.to(self.device).eval()
 
     def positions(self, cells: int) -> Tensor:
@@ -91,8 +95,9 @@ class Sam2(Backbone):
             return AutoTokenizer.from_pretrained(locate(source)), load_frozen(AutoModel, source)
 
 
-class Sam2Head(Head):
+class Sam2Head(Pipeline):
     backbone: Sam2
+    scoring_batch_size = 4
     sentence: Tensor
 
     def __init__(self, backbone: Sam2, prompt: Prompt, phrase: str) -> None:
@@ -109,7 +114,7 @@ class Sam2Head(Head):
 
     def decode(self, features: Features, boxes: Sequence[np.ndarray], size: Size) -> Tensor:
         """One mask per box, joined by maximum. A tile without boxes gets one mask from the phrase alone."""
-        input_px = self.backbone.input_px(size)
+        input_px = self.backbone.settings.sam2_input_px(max(size))
         positions = self.backbone.positions(input_px // CELL_PX)
         counts = [len(tile_boxes) for tile_boxes in boxes]
         boxed = [tile for tile, count in enumerate(counts) if count]

@@ -10,7 +10,7 @@ from transformers import Sam3Model, Sam3Processor
 
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.models import sam3_layers as layers
-from pvlib_sam3.models.backbone import Backbone, Features, Head, Size
+from pvlib_sam3.models.backbone import Backbone, Features, Head, Pipeline, Size, to_image, to_tokens
 from pvlib_sam3.models.boxes import sam3_boxes
 from pvlib_sam3.models.checkpoints import locate
 from pvlib_sam3.models.cpu import CpuKernels
@@ -19,6 +19,7 @@ from pvlib_sam3.models.pretrained import load_frozen, quiet
 from pvlib_sam3.settings import BackboneSettings, Prompt
 
 BOX_ONLY_PHRASE = "visual"  # what the stock processor encodes when it is given boxes alone
+TRAINED_BLOCKS = 4  # of the ViT's 32, where the encoder is trained at all
 
 
 class Sam3(Backbone):
@@ -38,38 +39,52 @@ class Sam3(Backbone):
         for part in self.model.children():
             if part is not self.model.text_encoder:
                 part.to(device)
+        self.encoder = self.model.vision_encoder.backbone
         self.cells = input_px // vision.backbone_config.patch_size
         shape = torch.Size((1, vision.fpn_hidden_size, self.cells, self.cells))
-        self.positions = layers.to_tokens(
+        self.positions = to_tokens(
             self.model.vision_encoder.neck.position_encoding(shape, device, torch.float32)
         )
         self.fuse = torch.compile(layers.fuse, dynamic=True) if compile else layers.fuse
 
-    @torch.no_grad()
-    def encode(self, image: np.ndarray) -> Features:
+    def encode_with(self, encoder: nn.Module, images: Tensor) -> Features:
         """The ViT's output, its coarse pyramid level, and that level after the first DETR self-attention.
 
         The two finer levels are five times as large, so `decode` recomputes them.
         """
-        pixels = self.processor.image_processor(image, input_data_format="channels_last", return_tensors="pt")
-        vision = self.model.vision_encoder
+        pixels = self.processor.image_processor(
+            images, input_data_format="channels_last", return_tensors="pt"
+        )
         with autocast(self.device, self.dtype), CpuKernels():
-            vit = vision.backbone(pixels.pixel_values.to(self.device)).last_hidden_state
-            coarse = layers.to_tokens(vision.neck.fpn_layers[2](layers.to_image(vit)))
+            vit = encoder(pixels.pixel_values.to(self.device)).last_hidden_state
+            coarse = to_tokens(self.model.vision_encoder.neck.fpn_layers[2](to_image(vit)))
             attended = layers.attend_to_self(
                 self.model.detr_encoder.layers[0], coarse.float(), self.positions
             )
         features = {"vit": vit, "coarse": coarse, "attended": attended}
         return {name: level.to(self.dtype).contiguous() for name, level in features.items()}
 
+    def trainable_encoder(self) -> nn.Module:
+        """Only the last blocks are copied and trained, to fit a 16 GB card. The rest is shared."""
+        trained = {
+            id(each) for each in self.model.vision_encoder.backbone.layers[-TRAINED_BLOCKS:].parameters()
+        }
+        shared = {id(each): each for each in self.encoder.parameters() if id(each) not in trained}
+        encoder = copy.deepcopy(self.model.vision_encoder.backbone, shared)
+        encoder.layers[-TRAINED_BLOCKS:].requires_grad_(True)
+        return encoder
+
+    def feature_map(self, features: Features) -> Tensor:
+        return to_image(features["coarse"])
+
     def head(self, prompt: Prompt, phrase: str, weights: Mapping[str, Tensor] | None = None) -> Head:
         head = Sam3Head(self, prompt, phrase, None if weights is None else weights.get("phrase_features"))
         if weights is not None:
-            head.load_state_dict({name: each for name, each in weights.items() if name != "phrase_features"})
+            head.restore({name: each for name, each in weights.items() if name != "phrase_features"})
         return head.to(self.device).eval()
 
     def tokenise(self, phrase: str) -> Tensor:
-        """(1, T) ids with no padding. The encoder is causal and padding is masked later, so none is needed."""
+        """(1, T) ids with no padding. The encoder is causal and masks it later, so none is needed."""
         ids = self.processor.tokenizer(phrase, return_tensors="pt").input_ids
         limit = self.model.config.text_config.max_position_embeddings
         if ids.shape[1] > limit:
@@ -77,7 +92,7 @@ class Sam3(Backbone):
         return ids
 
 
-class Sam3Head(Head):
+class Sam3Head(Pipeline):
     backbone: Sam3
     phrase_ids: Tensor
     phrase_features: Tensor | None  # (1, T, C); None while the text encoder is being trained
@@ -140,7 +155,7 @@ class Sam3Head(Head):
         return super().train(mode)
 
     def _phrase(self) -> Tensor:
-        """Encoded once a batch in training and once in all when scoring, in fp32: a few tokens cost nothing."""
+        """Encoded once a batch in training and once in all when scoring, in fp32: a few tokens are cheap."""
         if self.phrase_features is not None:
             return self.phrase_features
         features = layers.encode_phrase(self.text_encoder, self.text_projection, self.phrase_ids)

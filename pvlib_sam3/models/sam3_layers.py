@@ -12,15 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import roi_align
 
-
-def to_tokens(image: Tensor) -> Tensor:
-    return image.flatten(2).mT
-
-
-def to_image(tokens: Tensor) -> Tensor:
-    """A channels-last (B, C, side, side) view."""
-    side = math.isqrt(tokens.shape[1])
-    return tokens.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+from pvlib_sam3.models.backbone import to_image, to_tokens
 
 
 def encode_phrase(encoder: Any, projection: Any, ids: Tensor) -> Tensor:
@@ -108,7 +100,7 @@ def join_instances(decoder: Any, pixels: Tensor, queries: Tensor, log_scores: Te
     kernels, offsets = embeddings @ projection.weight.flatten(1), embeddings @ projection.bias
     masks = torch.stack([F.linear(*tile) for tile in zip(to_tokens(pixels), kernels, offsets, strict=True)])
     with torch.no_grad():
-        winners = (masks.float().sigmoid() * log_scores.exp()[:, None]).argmax(-1)
+        winners = masks.to(torch.float32, copy=True).sigmoid_().mul_(log_scores.exp()[:, None]).argmax(-1)
     log_p = F.logsigmoid(masks.gather(-1, winners[..., None])[..., 0].float()) + log_scores.gather(1, winners)
     return (log_p - (-log_p.expm1()).log()).unflatten(1, pixels.shape[-2:])
 

@@ -47,7 +47,26 @@ def candidate_phrases(study: Study) -> pd.DataFrame:
             f"No usable paraphrase of {selection.seed_term!r} is left (origin: {origin}). "
             "List some in selection.paraphrases, or fix `phrase` and remove `selection`."
         )
+    if selection.language_model or selection.wikidata_contact:
+        write_json(_asked_marker(study, selection), True)
     return pd.DataFrame(rows.values())
+
+
+def kept_phrases(study: Study) -> list[str]:
+    candidates = candidate_phrases(study)
+    return list(candidates.phrase[candidates.kept])
+
+
+def known_candidates(study: Study, selection: Selection) -> list[str]:
+    """For forecasts: `kept_phrases`, or stand-ins until the language model and Wikidata have been asked."""
+    asks = selection.language_model or selection.wikidata_contact
+    if asks and not _asked_marker(study, selection).exists():
+        return [f"candidate {number}" for number in range(selection.candidates)]
+    return kept_phrases(study)
+
+
+def _asked_marker(study: Study, selection: Selection) -> Path:
+    return study.work_dir / "phrases" / f"asked-{key_of(selection.model_dump())}.json"
 
 
 def _paraphrases(selection: Selection, cache: Path) -> tuple[list[str], str]:

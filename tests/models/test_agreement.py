@@ -7,7 +7,7 @@ import torch
 from transformers import Sam2Model, Sam2Processor
 
 from benchmarks.stock_loop import stock_loop
-from pvlib_sam3.experiment.batches import batches
+from pvlib_sam3.experiment.batches import batches, grouped
 from pvlib_sam3.experiment.training import Trainer
 from pvlib_sam3.models.cache import FeatureCache
 from pvlib_sam3.models.checkpoints import locate
@@ -22,7 +22,7 @@ TILES = [probe_tile(seed, 64, objects) for seed, objects in enumerate([1, 3, 2, 
 
 
 def logits_of(head, tiles):
-    return next(batches(tiles, len(tiles), head.backbone.encode_tiles, head.backbone.device)).logits(head)
+    return next(batches([tiles], head.live, head.device)).logits(head)
 
 
 def distance(ours, stock):
@@ -45,7 +45,7 @@ def assert_training_agrees(backbone, prompt, cache_folder):
     trainer = Trainer(head, recipe)
     cache = FeatureCache(backbone, "weights", cache_folder, 1)
     cache(TILES)
-    for step, batch in enumerate(batches(TILES, 2, cache, backbone.device)):
+    for step, batch in enumerate(batches(grouped(TILES, 2), cache, backbone.device)):
         with torch.no_grad():
             assert relative_error(batch.logits(head), stock.logits(batch.tiles)) < TOLERANCE
         assert float(trainer.step(batch)) == pytest.approx(stock.step(batch.tiles), rel=TOLERANCE)
@@ -114,6 +114,6 @@ def test_half_precision_trains_and_stays_near_fp32(backbone, precision, tmp_path
     for each in backbone, half:
         torch.manual_seed(0)
         trainer = Trainer(each.head("hybrid", PHRASE), Recipe(epochs=1))
-        losses += trainer.epochs(TILES[:2], each.encode_tiles, seed=0)
+        losses += trainer.epochs(TILES[:2], trainer.head.live, seed=0)
     assert losses[1] == pytest.approx(losses[0], rel=0.1) and losses[1] != losses[0]
     assert all(each.dtype == torch.float32 and each.isfinite().all() for each in trainer.head.parameters())

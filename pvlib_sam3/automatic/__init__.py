@@ -1,0 +1,1 @@
+"""Beyond the paper: segmenting with no ground-truth boxes."""

@@ -1,0 +1,108 @@
+"""Methods with and without ground-truth boxes, scored on the same tiles."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pvlib_sam3.automatic.matching import match_masks
+from pvlib_sam3.automatic.models import SEED, predictions, train_automatic, training_seconds, training_tiles
+from pvlib_sam3.automatic.prompted import prompted_predictions
+from pvlib_sam3.data.objects import object_boxes
+from pvlib_sam3.data.prepare import prepare
+from pvlib_sam3.data.tileset import MAIN_SPLITS
+from pvlib_sam3.errors import DataAbsent
+from pvlib_sam3.experiment.grid import run_grid
+from pvlib_sam3.experiment.jobs import Job
+from pvlib_sam3.experiment.plan import Run, largest_runs
+from pvlib_sam3.experiment.records import read_predictions, score_rows
+from pvlib_sam3.experiment.stages import chosen_phrase
+from pvlib_sam3.files import key_of
+from pvlib_sam3.metrics import count_pixels, summarise
+from pvlib_sam3.settings import Adaptation
+from pvlib_sam3.study import Automatic, Study
+from pvlib_sam3.tile import Tile
+
+DETECTED = "detected"  # the condition of runs whose boxes are not the ground truth's
+OBJECT_COUNTS = ["objects_tp", "objects_fp", "objects_fn"]
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The tiles that methods are chosen on: never the primary test tiles."""
+
+    study: Study
+    ground: dict[str, list[Tile]]
+
+    def trial(self, recipe: Adaptation) -> dict[str, float | None]:
+        folder = train_automatic(self.study, recipe)
+        masks = {name: predictions(self.study, folder, tiles) for name, tiles in self.ground.items()}
+        return {"steps": recipe.steps, "minutes": training_seconds(folder) / 60} | self._ious(masks)
+
+    def refined(self, recipe: Adaptation, box_model: Job) -> dict[str, float | None]:
+        """Boxes drawn around the automatic model's objects, and given to the box pipeline."""
+        folder, masks = train_automatic(self.study, recipe), {}
+        for name, tiles in self.ground.items():
+            own = zip(tiles, predictions(self.study, folder, tiles), strict=True)
+            masks[name] = prompted_predictions(
+                box_model, tiles, {tile.name: object_boxes(mask) for tile, mask in own}
+            )
+        return self.trial(recipe) | self._ious(masks)
+
+    def _ious(self, masks: Mapping[str, np.ndarray]) -> dict[str, float | None]:
+        return {
+            f"iou_{name}": summarise(**count_pixels(zip(tiles, masks[name], strict=True)))["iou"]
+            for name, tiles in self.ground.items()
+        }
+
+
+def validation_ground(study: Study, automatic: Automatic) -> Validation:
+    """The primary validation tiles, and all tiles of the `unseen` set if it is here."""
+    primary = training_tiles(study)
+    ground = {"validation": [primary.read(name) for name in primary.names("validation")]}
+    if automatic.unseen:
+        with suppress(DataAbsent):
+            unseen = prepare(study, study.design(automatic.unseen))[0]
+            ground["unseen"] = [unseen.read(name) for split in MAIN_SPLITS for name in unseen.names(split)]
+    return Validation(study, {name: tiles for name, tiles in ground.items() if tiles})
+
+
+def paper_models(study: Study) -> list[Job]:
+    """Filled boxes, and each pipeline's largest models on the first acquisition."""
+    return run_grid(study, largest_runs(study, chosen_phrase(study)))
+
+
+def compare(
+    study: Study,
+    tiles: list[Tile],
+    jobs: Sequence[Job],
+    boxes: Mapping[str, np.ndarray],
+    models: Mapping[str, Path],
+) -> pd.DataFrame:
+    """A row per method, seed and test tile, with pixel counts and `OBJECT_COUNTS`.
+
+    The methods are the `jobs` as they ran, those that take boxes again with `boxes`, and the named `models`.
+    """
+    tileset = training_tiles(study)
+    methods: list[tuple[Run, str, Sequence[np.ndarray] | np.ndarray]] = []
+    for job in jobs:
+        methods.append((job.run, job.key, list(read_predictions(job).values())))
+        if job.run.prompt in ("box", "hybrid"):
+            run = replace(job.run, condition=DETECTED)
+            methods.append((run, key_of(job.key, DETECTED), prompted_predictions(job, tiles, boxes)))
+    for name, folder in models.items():
+        run = Run(study.data.name, tileset.acquisition, name, "", "independent", study.data.split.train, SEED)
+        methods.append((run, folder.name, predictions(study, folder, tiles)))
+
+    frames = []
+    for run, key, masks in methods:
+        pairs = list(zip(tiles, masks, strict=True))
+        frame = score_rows(
+            study, run, key, tileset, {"tile": [tile.name for tile in tiles]} | count_pixels(pairs)
+        )
+        frame[OBJECT_COUNTS] = [match_masks(*pair) for pair in pairs]
+        frames.append(frame)
+    return pd.concat(frames, ignore_index=True).assign(stage="automatic")

@@ -1,0 +1,102 @@
+"""The command line. Each command imports what it needs itself, so that `--help` is instant."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pvlib_sam3.errors import StudyError
+from pvlib_sam3.settings import Prompt
+
+app = typer.Typer(
+    help="How text, box and hybrid prompts steer SAM3 on small solar installations.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="A study's YAML file.")]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
+]
+Data = Annotated[
+    str,
+    typer.Argument(metavar="DATA", help="A manifest name, a folder of images/ and masks/, or an orthophoto."),
+]
+Labels = Annotated[Path | None, typer.Option(metavar="FILE", help="The labels of an orthophoto.")]
+Gsd = Annotated[float | None, typer.Option(metavar="METRES", help="Pixel size, where the files carry none.")]
+
+
+@app.command()
+def run(
+    study_file: StudyFile,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default reports/<study>.")] = None,
+    settings: Settings = None,
+    only: Annotated[str | None, typer.Option(metavar="05,06", help="Run just these notebooks.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the work, disk and time needed.")] = False,
+) -> None:
+    """Execute the notebooks and write the report."""
+    from pvlib_sam3.study import load_study
+
+    study = load_study(study_file, settings or [])
+    if dry_run:
+        from pvlib_sam3.experiment.forecast import forecast
+
+        print(forecast(study))
+        return
+    from pvlib_sam3.batch import find_notebooks, run_study
+
+    notebooks = find_notebooks(study_file, only)
+    print(run_study(study, notebooks, out or Path("reports", study.name), keep_earlier=only is not None))
+
+
+@app.command()
+def evaluate(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A saved model, a run key, sam3 or sam2.")],
+    data: Data,
+    prompt: Annotated[
+        Prompt | None,
+        typer.Option(help="Box and hybrid draw boxes from the labels. By default none is used."),
+    ] = None,
+    phrase: Annotated[str | None, typer.Option(help="For zero-shot SAM3. By default 'solar panels'.")] = None,
+    checkpoint: Annotated[str | None, typer.Option(metavar="DIR", help="The pretrained weights.")] = None,
+    labels: Labels = None,
+    gsd: Gsd = None,
+    settings: Settings = None,
+) -> None:
+    """Score a model on labelled data, as JSON."""
+    from pvlib_sam3.data.sources import open_tiles
+    from pvlib_sam3.experiment.evaluation import evaluate_model
+    from pvlib_sam3.models.card import find_model
+    from pvlib_sam3.study import load_machine
+
+    machine = load_machine(settings or [])
+    card, folder = find_model(model, machine.work_dir, prompt, phrase, checkpoint)
+    tiles = open_tiles(data, machine, labels=labels, gsd_m=gsd, tile_px=card.tile_px)
+    print(json.dumps(evaluate_model(card, folder, tiles, machine, prompt)))
+
+
+@app.command()
+def train(
+    study_file: StudyFile,
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="MODEL", help="A new folder for the model.")],
+    settings: Settings = None,
+) -> None:
+    """Train the best fully automatic model on the study's training tiles."""
+    from pvlib_sam3.automatic.models import check_destination, export, train_automatic
+    from pvlib_sam3.study import Automatic, load_study
+
+    study = load_study(study_file, settings or [])
+    check_destination(out)
+    export(train_automatic(study, (study.automatic or Automatic()).recipe), out)
+    print(out)
+
+
+def main() -> None:
+    try:
+        app()
+    except (StudyError, OSError) as error:
+        sys.exit(f"pvlib-sam3: {error}")

@@ -1,0 +1,127 @@
+"""What a study still has to do, and the disk and time that takes. Loads no model and fetches nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+import pandas as pd
+
+from pvlib_sam3.errors import DataAbsent
+from pvlib_sam3.experiment import plan
+from pvlib_sam3.experiment.jobs import Job, bind, cost, region_split, tile_steps
+from pvlib_sam3.experiment.plan import Run
+from pvlib_sam3.experiment.records import is_done, read_record
+from pvlib_sam3.experiment.stages import winner
+from pvlib_sam3.models.checkpoints import CheckpointAbsent, fingerprint
+from pvlib_sam3.phrases.candidates import known_candidates
+from pvlib_sam3.settings import SEED_PHRASE
+from pvlib_sam3.study import Study
+
+# Sizes for the published checkpoints.
+MODEL_GB = {"sam3": 0.042, "sam2": 0.017}
+TEXT_ENCODER_GB = 1.42
+SAM3_FEATURES_PER_TILE = 72 * 72 * (1024 + 256 + 256)
+SAM2_FEATURES_PER_INPUT_PIXEL = 4
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    runs: list[Run]
+    jobs: dict[Run, Job]  # empty where the data is absent
+    note: str = ""
+
+    @property
+    def done(self) -> list[Job]:
+        return [job for job in self.jobs.values() if is_done(job)]
+
+
+def forecast(study: Study) -> str:
+    stages = plan_stages(study.model_copy(update={"download": False}))
+    table = pd.DataFrame(_row(study, stage) for stage in stages).set_index("stage")
+    table.loc["total"] = table.sum()
+    table.loc["total", "features_gb"] = table.features_gb.iloc[:-1].max()
+    counts = dict.fromkeys(["runs", "runs_done", "tile_steps", "steps_done"], "{:,.0f}".format)
+    lines = [
+        f"{study.name}: {study.backbone.label}",
+        table.reset_index().to_string(index=False, formatters=counts, float_format="{:.2f}".format),
+        f"Disk: {table.models_gb['total']:.1f} GB of models, and up to {study.cache_gb:g} GB of cached "
+        f"features (cache_gb), of which the largest acquisition needs {table.features_gb['total']:.1f} GB.",
+        _time_left(study, stages),
+    ]
+    return "\n".join(lines + list(dict.fromkeys(stage.note for stage in stages if stage.note)))
+
+
+def plan_stages(study: Study) -> list[Stage]:
+    try:
+        weights = fingerprint(study.backbone, study.work_dir, download=False)
+    except CheckpointAbsent:
+        weights = "not fetched yet"
+
+    def stage(name: str, runs: list[Run]) -> Stage:
+        sources = [run.source for run in runs if run.source and run.source not in planned]
+        runs = list(dict.fromkeys(sources + runs))
+        planned.update(runs)
+        try:
+            return Stage(name, runs, dict(zip(runs, bind(study, runs, weights), strict=True)))
+        except DataAbsent as error:
+            return Stage(name, runs, {}, str(error))
+
+    planned: set[Run] = set()
+    stages, phrase = [], study.phrase or SEED_PHRASE
+    if study.selection:
+        stages.append(
+            selection := stage(
+                "selection", plan.selection_runs(study, known_candidates(study, study.selection))
+            )
+        )
+        if not study.phrase and len(selection.done) == len(selection.runs):
+            phrase = winner(selection.done)
+    primary = plan.grid_runs(study, study.data, phrase)
+    planned.update(primary)
+    stages.append(stage("training", primary))
+    stages += [stage(design.name, plan.grid_runs(study, design, phrase)) for design in study.external]
+    return [*stages, *([stage("controls", plan.control_runs(study, phrase))] if study.controls else [])]
+
+
+def _row(study: Study, stage: Stage) -> dict[str, object]:
+    done = stage.done
+    return {
+        "stage": stage.name,
+        "runs": len(stage.runs),
+        "runs_done": len(done),
+        "tile_steps": sum(tile_steps(study, run) for run in stage.runs),
+        "steps_done": sum(tile_steps(study, job.run) for job in done),
+        "models_gb": _models_gb(study, stage.runs),
+        "features_gb": max(_features_gb(study, run, stage.jobs.get(run)) for run in stage.runs),
+    }
+
+
+def _models_gb(study: Study, runs: Sequence[Run]) -> float:
+    encoders = plan.keeping_text_encoder(study, runs)
+    return sum(run.trains for run in runs) * MODEL_GB[study.backbone.name] + len(encoders) * TEXT_ENCODER_GB
+
+
+def _features_gb(study: Study, run: Run, job: Job | None) -> float:
+    """For every tile of the run's acquisition, in half precision unless fp32 is asked for."""
+    tile_px = job.tiles.tile_px if job else study.design(run.dataset).tile_px
+    values = SAM3_FEATURES_PER_TILE
+    if study.backbone.name == "sam2":
+        values = SAM2_FEATURES_PER_INPUT_PIXEL * study.backbone.sam2_input_px(tile_px) ** 2
+    split = region_split(study, run)
+    return (
+        (split.train + split.validation + split.test)
+        * values
+        * (4 if study.backbone.precision == "fp32" else 2)
+        / 1e9
+    )
+
+
+def _time_left(study: Study, stages: Sequence[Stage]) -> str:
+    done = [job for stage in stages for job in stage.done]
+    spent = sum(cost(study, job.run) for job in done)
+    if not spent:
+        return "Time left: unknown until a run has finished."
+    left = sum(cost(study, run) for stage in stages for run in stage.jobs) - spent
+    seconds = sum(read_record(job)["seconds"] for job in done) * left / spent
+    return f"Time left: {timedelta(seconds=round(seconds))} on one worker, for the data that is here."
