@@ -33,7 +33,7 @@ def write_derived(source: TileSet, derived: Derived, folder: Path) -> None:
         for row in source.table.itertuples():
             grid = read_grid(source.folder / row.split, row.tile)
             transform = (
-                grid.transform * Affine.scale(source.tile_px / tile_px) if grid.crs else Affine.identity()
+                grid.transform @ Affine.scale(source.tile_px / tile_px) if grid.crs else Affine.identity()
             )
             grid = replace(grid, width=tile_px, height=tile_px, transform=transform)
             yield derive_tile(source.read(row.tile), derived, tile_px), grid

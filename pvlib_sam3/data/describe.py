@@ -33,7 +33,7 @@ def describe(tilesets: Sequence[TileSet]) -> pd.DataFrame:
 
 def _measure(tileset: TileSet) -> dict[str, float]:
     table = tileset.table[tileset.table.split.isin(MAIN_SPLITS)]
-    sizes_px: list[int] = []
+    sizes_px: list[float] = []
 
     def tiles() -> Iterator[Tile]:  # one pass serves both the sizes and the radiometry
         for tile in map(tileset.read, table.tile):

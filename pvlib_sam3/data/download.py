@@ -37,6 +37,7 @@ def fetch(downloads: Sequence[Download], folder: Path, archives: Path) -> None:
 
 
 def _retrieve(download: Download, archives: Path) -> Path:
+    pooch.get_logger().setLevel("WARNING")  # its notices would put local paths into a report
     downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=2**20, timeout=TIMEOUT_S)
     try:
         return Path(

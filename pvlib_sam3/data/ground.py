@@ -25,13 +25,13 @@ class Grid:
     crs: str | None
 
     def square(self, column: int, row: int, size_px: int) -> "Grid":
-        shifted = self.transform * Affine.translation(column, row)
+        shifted = self.transform @ Affine.translation(column, row)
         return replace(self, width=size_px, height=size_px, transform=shifted)
 
     def corners(self, crs: str | None = None) -> np.ndarray:
         """(4, 2) x and y of the outline, in `crs` or else in the grid's own coordinates."""
         columns, rows = np.array([[0, self.width, self.width, 0], [0, 0, self.height, self.height]])
-        x, y = self.transform * (columns, rows)
+        x, y = self.transform @ (columns, rows)
         if crs:
             x, y = _transformer(self.crs, crs).transform(x, y)
         return np.column_stack([x, y])

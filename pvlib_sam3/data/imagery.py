@@ -70,7 +70,7 @@ def common_stretch(paths: Sequence[Path], bands: Bands | None) -> Stretch:
 
 def unpadded(image: np.ndarray) -> np.ndarray:
     """(H, W) bool, False on the wholly black rows and columns at the bottom and right."""
-    lit = image.any(axis=-1)
+    lit = image.max(axis=-1) > 0
     rows, columns = (np.logical_or.accumulate(lit.any(axis=axis)[::-1])[::-1] for axis in (1, 0))
     return np.outer(rows, columns)
 

@@ -135,4 +135,5 @@ class Reader:
 def _majority(annotators: Sequence[Labels], window: Window) -> tuple[np.ndarray, np.ndarray]:
     """PV is what more than half of the annotators marked, on pixels that all of them labelled."""
     marked, labelled = zip(*(labels.read(window) for labels in annotators), strict=True)
-    return np.sum(marked, axis=0, dtype=np.uint8) > len(annotators) // 2, np.all(labelled, axis=0)
+    votes = np.add.reduce(marked, dtype=np.uint16)
+    return votes > len(annotators) // 2, np.logical_and.reduce(labelled)

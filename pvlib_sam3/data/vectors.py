@@ -48,7 +48,7 @@ class VectorFile:
                 "Georeference the image, or give its labels as a mask or as COCO, LabelMe or YOLO."
             )
         hits = np.sort(tree.query(shapely.Polygon(grid.corners()), "intersects"))
-        pixels = shapely.transform(tree.geometries[hits], lambda xy: np.column_stack(to_pixels * tuple(xy.T)))
+        pixels = shapely.transform(tree.geometries[hits], lambda xy: np.column_stack(to_pixels @ tuple(xy.T)))
         return [(self.kinds[hit], outline) for hit, outline in zip(hits, pixels, strict=True)]
 
 
