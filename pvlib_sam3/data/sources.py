@@ -22,7 +22,7 @@ def open_tiles(
     return (cut.tile for reader in readers for cut in reader.cuts())
 
 
-def summarise(
+def inspect_data(
     data: str, machine: Machine, *, labels: Path | None = None, gsd_m: float | None = None, tile_px: int = 256
 ) -> dict[str, float | list[float]]:
     """What was understood of DATA. `gsd_m` is a list if its acquisitions differ in it.

@@ -12,7 +12,7 @@ import yaml
 from affine import Affine
 
 from pvlib_sam3.data.prepare import prepare
-from pvlib_sam3.data.sources import open_tiles, summarise
+from pvlib_sam3.data.sources import inspect_data, open_tiles
 from pvlib_sam3.study import Machine, Study
 
 REPO = Path(__file__).parents[2]
@@ -81,7 +81,7 @@ def whole(folder, **settings):
 
 
 def summary(image, labels=None, **options):
-    return summarise(str(image), Machine(manifest=MANIFEST), labels=labels, tile_px=32, **options)
+    return inspect_data(str(image), Machine(manifest=MANIFEST), labels=labels, tile_px=32, **options)
 
 
 def prepared(settings, name="mine", split=(4, 1, 2), selection=None, **design):

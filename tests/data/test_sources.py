@@ -3,7 +3,7 @@ import unicodedata
 import numpy as np
 import pytest
 
-from pvlib_sam3.data.sources import summarise
+from pvlib_sam3.data.sources import inspect_data
 from pvlib_sam3.errors import StudyError
 from tests.data.support import one_acquisition, photo, summary, tile_folder, write, write_pair
 
@@ -32,10 +32,10 @@ def test_a_missing_mask_is_named_unless_it_means_no_pv(tmp_path):
     with pytest.raises(StudyError, match=r"bare\.png has no labels"):
         summary(tmp_path, gsd_m=0.3)
     entry = {"images": "images/*", "gsd_m": 0.3, "missing_labels": "no_pv"}
-    found = summarise("mine", one_acquisition(tmp_path, labels="masks/{stem}.*", **entry))
+    found = inspect_data("mine", one_acquisition(tmp_path, labels="masks/{stem}.*", **entry))
     assert (found["tiles"], found["objects"]) == (3, 2)
     with pytest.raises(StudyError, match="has no labels"):
-        summarise("mine", one_acquisition(tmp_path, labels="maks/{stem}.*", **entry))
+        inspect_data("mine", one_acquisition(tmp_path, labels="maks/{stem}.*", **entry))
 
 
 def test_two_files_for_one_image_are_refused(tmp_path):
