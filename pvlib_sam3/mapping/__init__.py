@@ -1,0 +1,1 @@
+"""From an orthophoto to one polygon per installation."""

@@ -1,0 +1,32 @@
+"""A small picture of a raster, to draw its installations over."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from affine import Affine
+
+from pvlib_sam3.data.ground import Grid
+from pvlib_sam3.errors import StudyError
+from pvlib_sam3.mapping.mosaic import read_mosaic
+from pvlib_sam3.mapping.pixels import outline_in
+from pvlib_sam3.mapping.run import DEFAULTS, Options
+from pvlib_sam3.mapping.sources import common_crs, open_sources
+
+
+def overview(
+    raster: Path, side_px: int = 1500, options: Options = DEFAULTS
+) -> tuple[np.ndarray, tuple[float, float, float, float]]:
+    """(H, W, 3) uint8 RGB with north up, and its `extent` for `imshow`, in the CRS of the installations."""
+    sources = open_sources(raster, options.bands, options.crs)
+    in_pixels = sources[0].grid.transform.is_identity
+    if in_pixels and len(sources) > 1:
+        raise StudyError(f"The files in {raster} have no georeference to place them by. Name one of them.")
+    crs = common_crs(sources)
+    corners = np.concatenate([outline_in(source.grid, crs) for source in sources])
+    (left, low), (right, high) = corners.min(axis=0).tolist(), corners.max(axis=0).tolist()
+    bottom, top = (high, low) if in_pixels else (low, high)
+    longest = max(right - left, high - low)
+    width, height = (math.ceil(extent / longest * side_px) for extent in (right - left, high - low))
+    transform = Affine((right - left) / width, 0, left, 0, (bottom - top) / height, top)
+    return read_mosaic(sources, Grid(raster, width, height, transform, crs))[0], (left, right, bottom, top)

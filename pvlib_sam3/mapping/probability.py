@@ -1,0 +1,68 @@
+"""The probabilities of a canvas as one Cloud Optimized GeoTIFF."""
+
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+
+from pvlib_sam3.data.rasters import open_raster
+from pvlib_sam3.errors import StudyError
+from pvlib_sam3.files import atomic
+from pvlib_sam3.mapping.canvas import Canvas
+from pvlib_sam3.mapping.sources import small_block_cache
+from pvlib_sam3.mapping.store import read_probability
+from pvlib_sam3.mapping.tasks import Task
+
+BAND_NAME = "PV probability"
+
+
+def check_destination(path: Path, raster: Path, canvases: Sequence[Canvas]) -> None:
+    if path.suffix.lower() not in {".tif", ".tiff"}:
+        raise StudyError(f"Probabilities are written as a GeoTIFF. End the name of {path} in .tif.")
+    if raster.resolve() in (path.resolve(), path.resolve().parent):
+        raise StudyError(f"{path} would be taken for imagery of {raster}. Write it somewhere else.")
+    if path.exists():
+        with open_raster(path) as existing:
+            if existing.descriptions != (BAND_NAME,):
+                raise StudyError(f"{path} exists and is no earlier probability map. Choose another name.")
+    if len(canvases) > 1:
+        raise StudyError(
+            f"{raster} holds {len(canvases)} separate areas, and a probability map covers one. "
+            "Map them one by one, or join them in a VRT."
+        )
+
+
+def write_probability(path: Path, tasks: Sequence[Task]) -> None:
+    grid = tasks[0].chunk.canvas.grid
+    profile = {"width": grid.width, "height": grid.height, "transform": grid.transform, "crs": grid.crs}
+    layout = {"compress": "deflate", "sparse_ok": True, "bigtiff": "if_safer"}
+    failure = f"Cannot write {path}. Check the free space there and in {tasks[0].path.parent}, then rerun."
+    with (
+        small_block_cache(),
+        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
+        tempfile.TemporaryDirectory(dir=tasks[0].path.parent) as scratch,
+        atomic(path) as partial,
+    ):
+        plain = Path(scratch, "plain.tif")  # a COG can only be made as a copy
+        try:
+            with rasterio.open(
+                plain, "w", count=1, dtype="float32", nodata=np.nan, tiled=True, **profile, **layout
+            ) as raster:
+                raster.set_band_description(1, BAND_NAME)
+                for task in tasks:
+                    raster.write(read_probability(task.path), 1, window=task.chunk.core)
+            rasterio.shutil.copy(plain, partial, driver="COG", resampling="average", **layout)
+            # GDAL can miss a full disk, so the file is read back.
+            with rasterio.open(partial) as raster:
+                for task in tasks:
+                    written = raster.read(1, window=task.chunk.core)
+                    if not np.array_equal(written, read_probability(task.path), equal_nan=True):
+                        raise StudyError(failure)
+        except (RasterioError, CPLE_BaseError) as error:
+            raise StudyError(failure) from error

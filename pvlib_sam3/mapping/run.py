@@ -1,0 +1,132 @@
+"""Map a raster: plan its chunks, finish those that are not on disk yet, and join them."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import geopandas
+import pandas as pd
+
+from pvlib_sam3.data.imagery import Bands
+from pvlib_sam3.data.listing import fingerprint
+from pvlib_sam3.errors import StudyError
+from pvlib_sam3.files import key_of
+from pvlib_sam3.mapping.canvas import Canvas, lay_canvases
+from pvlib_sam3.mapping.chunks import plan_chunks
+from pvlib_sam3.mapping.installations import DRIVERS, driver_for, tabulate, write_installations
+from pvlib_sam3.mapping.network import Network
+from pvlib_sam3.mapping.outlines import join
+from pvlib_sam3.mapping.probability import check_destination, write_probability
+from pvlib_sam3.mapping.sources import Source, common_crs, open_sources
+from pvlib_sam3.mapping.store import FORMAT, read_outlines
+from pvlib_sam3.mapping.tasks import Task, complete
+from pvlib_sam3.study import Machine
+
+
+@dataclass(frozen=True)
+class Options:
+    gsd_m: float | None = None  # of files that carry no pixel size
+    crs: str | None = None  # of files that have a world file and state no CRS
+    bands: Bands | None = None  # red, green and blue, from 1, where the files do not tag them
+    overlap_px: int = 32
+    chunk_px: int = 1536  # about the side of what is held in memory, and of what a kill loses
+    min_area_m2: float = 1.0  # about half a module
+    kwp_per_m2: float = 0.2  # modules of 20% efficiency, lying flat
+
+    def __post_init__(self) -> None:
+        for name in ("gsd_m", "chunk_px", "kwp_per_m2"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise StudyError(f"{name} is {value}. Give a number above zero.")
+        if not 0 <= self.min_area_m2 < math.inf:
+            raise StudyError(f"min_area_m2 is {self.min_area_m2}. Give zero or more.")
+        if self.bands and min(self.bands) < 1:
+            raise StudyError(f"bands is {self.bands}. Count them from 1.")
+
+
+DEFAULTS = Options()
+
+
+@dataclass(frozen=True)
+class Summary:
+    installations: int
+    area_m2: float
+    kwp: float
+    kwp_per_m2: float
+    mapped_km2: float  # without nodata
+    seconds: float  # of this call, so without the chunks that an earlier one finished
+
+
+def map_raster(
+    network: Network,
+    raster: Path,
+    out: Path,
+    machine: Machine,
+    options: Options = DEFAULTS,
+    probability: Path | None = None,
+) -> Summary:
+    """Write to `out` one polygon for each installation in `raster`, a file or a folder of them."""
+    started = time.perf_counter()
+    if not 0 <= options.overlap_px <= network.window_px // 2:
+        raise StudyError(
+            f"The overlap is {options.overlap_px} px. Give 0 to {network.window_px // 2}, half the window."
+        )
+    sources = open_sources(raster, options.bands, options.crs, network.stretch)
+    crs = common_crs(sources)
+    driver_for(out, crs)
+    canvases = lay_canvases(sources, network.gsd_m, options.gsd_m)
+    if probability:
+        check_destination(probability, raster, canvases)
+
+    folder = machine.work_dir / "maps" / _key(network, sources, options, probability)
+    plans = [
+        [
+            Task(chunk, folder / f"{index}_{chunk.core.row_off}_{chunk.core.col_off}.npz", bool(probability))
+            for chunk in plan_chunks(canvas, network.window_px, options.overlap_px, options.chunk_px)
+        ]
+        for index, canvas in enumerate(canvases)
+    ]
+    complete([task for plan in plans for task in plan], network, machine.workers)
+
+    found = [
+        _gather(canvas, plan, options, crs) for canvas, plan in zip(canvases, plans, strict=True) if plan
+    ]
+    if not (mapped_m2 := sum(ground_m2 for _, ground_m2 in found)):
+        raise StudyError(f"{raster} holds only nodata or black. Check its nodata value and alpha band.")
+    table = pd.concat([part for part, _ in found], ignore_index=True)
+    if probability:
+        write_probability(probability, plans[0])
+    write_installations(table, out)
+    return Summary(
+        installations=len(table),
+        area_m2=round(float(table.area_m2.sum()), 3),
+        kwp=round(float(table.kwp.sum()), 3),
+        kwp_per_m2=options.kwp_per_m2,
+        mapped_km2=round(mapped_m2 / 1e6, 9),
+        seconds=round(time.perf_counter() - started, 2),
+    )
+
+
+def _key(network: Network, sources: Sequence[Source], options: Options, probability: Path | None) -> str:
+    """Of everything that a chunk's file depends on."""
+    files = [
+        (name, *state)
+        for name, *state in fingerprint(source.grid.path for source in sources)
+        # Results that are named after the raster would pass for its side files.
+        if Path(name).suffix.lower() not in DRIVERS and Path(name) != (probability and probability.resolve())
+    ]
+    return key_of(
+        FORMAT,
+        [[str(source.grid.path) for source in sources], files, sources[0].stretch],
+        [network.key, network.window_px, network.gsd_m],
+        [options.gsd_m, options.crs, options.bands, options.overlap_px, options.chunk_px, bool(probability)],
+    )
+
+
+def _gather(
+    canvas: Canvas, tasks: Sequence[Task], options: Options, crs: str | None
+) -> tuple[geopandas.GeoDataFrame, float]:
+    parts, mapped_m2 = zip(*(read_outlines(task.path) for task in tasks), strict=True)
+    table = tabulate(join(parts), canvas, options.kwp_per_m2, crs)
+    return table[table.area_m2 >= options.min_area_m2], sum(mapped_m2)
