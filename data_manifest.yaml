@@ -167,6 +167,18 @@ datasets:
         images: year-e/images/*
         labels: [year-e/annotator1.*, year-e/annotator2.*, year-e/annotator3.*]
 
+# Imagery with no labels, for mapping and for counting false alarms.
+unlabelled:
+  south_tyrol:
+    label: South Tyrol
+    source: Orthofoto 2023, at 0.137 m
+    licence: CC BY 4.0
+    credit: Orthofoto 2023, Autonome Provinz Bozen
+    how_to_get: >-
+      No download is listed. Export extracts of the 2023 orthophoto of the Autonome Provinz Bozen into one
+      folder: village.tif and industrial.tif, two georeferenced scenes, and no_pv/, tiles at 0.137 m that hold
+      no PV. Other extracts give other counts.
+
 checkpoints:
   facebook/sam3:
     source: https://huggingface.co/facebook/sam3

@@ -1,8 +1,8 @@
-"""The files of annotation tools, in pixel coordinates: COCO, LabelMe and YOLO segmentation."""
+"""The files of annotation tools, in pixel coordinates: COCO, LabelMe and YOLO."""
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -25,27 +25,19 @@ def read_json(path: Path) -> dict[str, Any]:
 def read_coco(
     path: Path, document: dict[str, Any], covered: Sequence[tuple[Pair, Grid]], unlisted_is_empty: bool
 ) -> dict[str, list[Shape]]:
-    with _naming(path, "COCO"):
-        kinds = {category["id"]: name_key(category["name"]) for category in document["categories"]}
-        # PureWindowsPath splits at both kinds of slash.
-        images = {name_key(PureWindowsPath(image["file_name"]).stem): image for image in document["images"]}
-        drawn: dict[Any, list[Shape]] = {image["id"]: [] for image in document["images"]}
-        for annotation in document["annotations"]:
-            segmentation = annotation.get("segmentation")
-            if not segmentation:
-                raise ValueError("an annotation has no segmentation; boxes alone do not outline PV")
-            parts = _runs(segmentation) if isinstance(segmentation, dict) else map(_polygon, segmentation)
-            drawn[annotation["image_id"]] += [(kinds[annotation["category_id"]], part) for part in parts]
-        listed = {pair.name: images.get(name_key(pair.name)) for pair, _ in covered}
-        for pair, grid in covered:
-            if image := listed[pair.name]:
-                _check_size(path, image.get("width"), image.get("height"), grid)
-            elif not (unlisted_is_empty and any(listed.values())):
-                raise StudyError(
-                    f"{path} does not list {pair.image}. Add it, or set `missing_labels: no_pv` in the "
-                    "manifest if only images without PV are left out."
-                )
-        return {name: drawn[image["id"]] if image else [] for name, image in listed.items()}
+    listed = _coco_shapes(path, document, {pair.name: grid for pair, grid in covered}, _coco_outlines)
+    for pair, _ in covered:
+        if pair.name not in listed and not (unlisted_is_empty and listed):
+            raise StudyError(
+                f"{path} does not list {pair.image}. Add it, or set `missing_labels: no_pv` in the "
+                "manifest if only images without PV are left out."
+            )
+    return {pair.name: listed.get(pair.name, []) for pair, _ in covered}
+
+
+def read_coco_boxes(path: Path, document: dict[str, Any], grids: dict[str, Grid]) -> dict[str, list[Shape]]:
+    """The boxes on those of the named images that the file lists."""
+    return _coco_shapes(path, document, grids, _coco_box)
 
 
 def read_labelme(path: Path, document: dict[str, Any], grid: Grid) -> list[Shape]:
@@ -57,12 +49,61 @@ def read_labelme(path: Path, document: dict[str, Any], grid: Grid) -> list[Shape
 def read_yolo(path: Path, grid: Grid) -> list[Shape]:
     shapes = []
     with _naming(path, "YOLO segmentation"):
-        for kind, *numbers in filter(None, map(str.split, path.read_text(encoding="utf-8-sig").splitlines())):
-            points = np.array(numbers, float)
-            if len(points) < 6 or not np.abs(points).max() < 2:
-                raise ValueError("each line needs a class and at least three points, scaled from 0 to 1")
+        for kind, points in _yolo_lines(path):
+            if len(points) < 6:
+                raise ValueError("each line needs a class and at least three points")
             shapes.append((kind, _polygon(points.reshape(-1, 2) * (grid.width, grid.height))))
     return shapes
+
+
+def read_yolo_boxes(path: Path, grid: Grid) -> list[Shape]:
+    shapes = []
+    with _naming(path, "YOLO detection"):
+        for kind, numbers in _yolo_lines(path):
+            if len(numbers) not in (4, 5):
+                raise ValueError("each line needs a class, x, y, width and height, and may end in a score")
+            centre, size = numbers[:4].reshape(2, 2) * (grid.width, grid.height)
+            shapes.append((kind, shapely.box(*(centre - size / 2), *(centre + size / 2))))
+    return shapes
+
+
+def _yolo_lines(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    for kind, *words in filter(None, map(str.split, path.read_text(encoding="utf-8-sig").splitlines())):
+        numbers = np.array(words, float)
+        if not (np.abs(numbers) < 2).all():
+            raise ValueError("coordinates must be scaled from 0 to 1")
+        yield kind, numbers
+
+
+def _coco_shapes(
+    path: Path,
+    document: dict[str, Any],
+    grids: dict[str, Grid],
+    outlines: Callable[[dict[str, Any]], Iterable[shapely.Geometry]],
+) -> dict[str, list[Shape]]:
+    with _naming(path, "COCO"):
+        kinds = {category["id"]: name_key(category["name"]) for category in document["categories"]}
+        # PureWindowsPath splits at both kinds of slash.
+        images = {name_key(PureWindowsPath(image["file_name"]).stem): image for image in document["images"]}
+        drawn: dict[Any, list[Shape]] = {image["id"]: [] for image in document["images"]}
+        for annotation in document["annotations"]:
+            kind = kinds[annotation["category_id"]]
+            drawn[annotation["image_id"]] += [(kind, part) for part in outlines(annotation)]
+        listed = {name: image for name in grids if (image := images.get(name_key(name)))}
+        for name, image in listed.items():
+            _check_size(path, image.get("width"), image.get("height"), grids[name])
+        return {name: drawn[image["id"]] for name, image in listed.items()}
+
+
+def _coco_outlines(annotation: dict[str, Any]) -> Iterable[shapely.Geometry]:
+    if not (segmentation := annotation.get("segmentation")):
+        raise ValueError("an annotation has no segmentation; boxes alone do not outline PV")
+    return _runs(segmentation) if isinstance(segmentation, dict) else map(_polygon, segmentation)
+
+
+def _coco_box(annotation: dict[str, Any]) -> Iterable[shapely.Geometry]:
+    x, y, width, height = map(float, annotation["bbox"])
+    return [shapely.box(x, y, x + width, y + height)]
 
 
 def _polygon(coordinates: Any) -> shapely.Polygon:

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pvlib_sam3.data.listing import Pair, list_pairs
-from pvlib_sam3.data.manifest import Acquisition, Dataset, load_manifest
+from pvlib_sam3.data.manifest import Acquisition, Dataset, Entry, load_manifest
 from pvlib_sam3.data.store import build_once
 from pvlib_sam3.errors import DataAbsent
 from pvlib_sam3.files import key_of
-from pvlib_sam3.study import Machine
+from pvlib_sam3.study import Imagery, Machine
+
+ABSENT = "is not on this machine."
 
 
 @dataclass(frozen=True)
@@ -24,16 +26,13 @@ def locate(name: str, machine: Machine) -> Located:
     dataset = manifest.dataset(name)
     owner_name = dataset.files_of or name
     owner = manifest.dataset(owner_name)
-    listed_folder = machine.manifest.parent / owner.folder.expanduser() if owner.folder else None
     acquisitions = dataset.acquisitions
     if dataset.generate:
         from pvlib_sam3.data.demo import generate
 
         folder, acquisitions = generate(name, dataset.generate, machine.work_dir)
-    elif given := machine.folders.get(name) or machine.folders.get(owner_name):
+    elif given := machine.folders.get(name) or _own_folder(owner_name, owner, machine):
         folder = given
-    elif listed_folder and listed_folder.is_dir():
-        folder = listed_folder
     else:
         archives = key_of([download.model_dump() for download in owner.downloads])
         folder = machine.work_dir / "downloads" / f"{owner_name}-{archives}"
@@ -45,14 +44,44 @@ def locate(name: str, machine: Machine) -> Located:
     listed = [(acquisition, list_pairs(folder, acquisition)) for acquisition in acquisitions]
     for acquisition, pairs in listed:
         if not pairs:
-            # Reports show this message, so it names no local path.
-            cause = "is not on this machine."
+            cause = ABSENT
             if folder.is_dir():
-                patterns = " or ".join(
-                    Path(p).name if Path(p).is_absolute() else p for p in acquisition.images
-                )
+                patterns = " or ".join(map(_public, acquisition.images))
                 cause = f"has no images of {acquisition.name} in its folder (looked for {patterns})."
             download = ", or set download=true to fetch it" if owner.downloads else ""
-            remedy = f"{owner.how_to_get} Set folders.{owner_name} to its folder{download}.".strip()
-            raise DataAbsent(f"{dataset.display_name(name)} {cause} {remedy}")
+            raise DataAbsent(f"{dataset.display_name(name)} {cause} {_remedy(owner_name, owner)}{download}.")
     return Located(dataset, folder.resolve(), listed)
+
+
+def locate_imagery(imagery: Imagery, machine: Machine) -> tuple[Path, str]:
+    """The file or folder to map, and its label with the credit. A whole data set gives its first image."""
+    name = imagery.source
+    entry = load_manifest(machine.manifest).entry(name)
+    label = entry.display_name(name) + (f" ({entry.credit})" if entry.credit else "")
+    if isinstance(entry, Dataset):
+        located = locate(name, machine)
+        if imagery.path == ".":
+            _, pairs = located.acquisitions[0]
+            return pairs[0].image.resolve(), label
+        folder: Path | None = located.folder
+    else:
+        folder = _own_folder(name, entry, machine)
+    if folder and (folder / imagery.path).exists():
+        return (folder / imagery.path).resolve(), label
+    cause = f"has no {_public(imagery.path)} in its folder." if folder and folder.is_dir() else ABSENT
+    raise DataAbsent(f"{entry.display_name(name)} {cause} {_remedy(name, entry)}.")
+
+
+def _own_folder(name: str, entry: Entry, machine: Machine) -> Path | None:
+    """The folder that the settings give, or else the manifest's, if it exists."""
+    listed = machine.manifest.parent / entry.folder.expanduser() if entry.folder else None
+    return machine.folders.get(name) or (listed if listed and listed.is_dir() else None)
+
+
+def _remedy(name: str, entry: Entry) -> str:
+    return f"{entry.how_to_get} Set folders.{name} to its folder".strip()
+
+
+def _public(path: str) -> str:
+    """Reports show why data is absent, so the message names no local path."""
+    return Path(path).name if Path(path).is_absolute() else path

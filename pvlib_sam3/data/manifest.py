@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -99,9 +100,17 @@ class Provenance(Section):
     how_to_get: str = ""
 
 
-class Dataset(Provenance):
+class Entry(Provenance):
+    """A folder of imagery."""
+
     label: str | None = None  # the name that tables and figures carry
     folder: Path | None = None  # relative to the manifest
+
+    def display_name(self, name: str) -> str:
+        return self.label or name
+
+
+class Dataset(Entry):
     files_of: Name | None = None  # another data set whose folder and downloads this one uses
     downloads: list[Download] = Field(default_factory=list)
     blocks: Blocks | None = None
@@ -123,23 +132,30 @@ class Dataset(Provenance):
         return [acquisition.name for acquisition in self.acquisitions]
 
     def display_name(self, name: str) -> str:
-        label = self.label or name
+        label = super().display_name(name)
         return f"{label} (generated)" if self.generate and "generated" not in label else label
 
 
 class Manifest(Section):
     datasets: dict[Name, Dataset]
+    unlabelled: dict[Name, Entry] = Field(default_factory=dict)
     checkpoints: dict[str, Provenance] = Field(default_factory=dict)
 
     def dataset(self, name: str) -> Dataset:
-        if name not in self.datasets:
-            nearest = "".join(
-                f" Did you mean {n}?" for n in difflib.get_close_matches(name, self.datasets, 1)
-            )
-            raise StudyError(
-                f"The manifest has no data set {name!r}; it has {', '.join(self.datasets)}.{nearest}"
-            )
+        _check_listed(name, self.datasets)
         return self.datasets[name]
+
+    def entry(self, name: str) -> Entry:
+        """A data set, or unlabelled imagery."""
+        entries = {**self.unlabelled, **self.datasets}
+        _check_listed(name, entries)
+        return entries[name]
+
+
+def _check_listed(name: str, names: Collection[str]) -> None:
+    if name not in names:
+        nearest = "".join(f" Did you mean {n}?" for n in difflib.get_close_matches(name, names, 1))
+        raise StudyError(f"The manifest has no data set {name!r}; it has {', '.join(names)}.{nearest}")
 
 
 def load_manifest(path: Path) -> Manifest:

@@ -78,7 +78,7 @@ def _read_shapes(
             raise StudyError(f"{path} labels one image, not {len(covered)}. Put {STEM} in `labels`.")
         pair, grid = covered[0]
         return {pair.name: read_labelme(path, document, grid) if document else read_yolo(path, grid)}
-    vectors = VectorFile(path, acquisition)
+    vectors = VectorFile(path, acquisition.layer, acquisition.class_column)
     shapes = {pair.name: vectors.shapes_on(grid) for pair, grid in covered}
     if not any(shapes.values()) and (len(vectors) or len(covered) > 1):
         raise StudyError(

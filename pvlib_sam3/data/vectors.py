@@ -12,20 +12,21 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from pvlib_sam3.data.annotations import Shape
 from pvlib_sam3.data.ground import Grid
 from pvlib_sam3.data.listing import name_key
-from pvlib_sam3.data.manifest import Acquisition
 from pvlib_sam3.errors import StudyError
 
 
 class VectorFile:
-    def __init__(self, path: Path, acquisition: Acquisition) -> None:
+    """The polygons of one layer. `column` is the attribute that holds their classes."""
+
+    def __init__(self, path: Path, layer: str | None = None, column: str | None = None) -> None:
         self.path = path
-        frame = _read_layer(path, acquisition.layer)
+        frame = _read_layer(path, layer)
         frame = frame[~(shapely.is_missing(frame.geometry.array) | frame.is_empty)].explode()
         if (shapely.get_dimensions(frame.geometry.array) < 2).any():
             raise StudyError(f"{path} holds points or lines. Labels must be polygons: remove or buffer them.")
         self.outlines = frame.geometry
         self.kinds = [""] * len(frame)
-        if column := acquisition.class_column:
+        if column:
             if column not in frame:
                 raise StudyError(f"{path} has no attribute {column}; it has {', '.join(frame.columns)}.")
             # Whole numbers arrive as floats when some are missing.
