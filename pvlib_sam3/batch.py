@@ -13,6 +13,7 @@ from unittest.mock import patch
 import nbformat
 import papermill
 from nbclient.exceptions import DeadKernelError
+from traitlets.config import Config
 
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.report.pages import write_pages
@@ -70,6 +71,8 @@ def _execute(notebook: Path, folder: Path, failed_folder: Path) -> None:
     failed_folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         running = Path(scratch) / notebook.name
+        # Unix sockets cannot race for ports, and no other user of the machine can listen in.
+        sockets = {"transport": "ipc", "ip": f"{scratch}/kernel"} if os.name == "posix" else {}
         try:
             executed = papermill.execute_notebook(
                 nbformat.read(notebook, 4),
@@ -79,6 +82,7 @@ def _execute(notebook: Path, folder: Path, failed_folder: Path) -> None:
                 cwd=str(folder),
                 progress_bar=False,
                 request_save_on_cell_execute=False,
+                config=Config(KernelManager=sockets),
                 stderr_file=sys.stderr,
             )
         except papermill.PapermillExecutionError as error:

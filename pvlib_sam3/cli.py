@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -26,6 +27,7 @@ Data = Annotated[
     str,
     typer.Argument(metavar="DATA", help="A manifest name, a folder of images/ and masks/, or an orthophoto."),
 ]
+Checkpoint = Annotated[str | None, typer.Option(metavar="DIR", help="The pretrained weights.")]
 Labels = Annotated[Path | None, typer.Option(metavar="FILE", help="The labels of an orthophoto.")]
 Gsd = Annotated[float | None, typer.Option(metavar="METRES", help="Pixel size, where the files carry none.")]
 
@@ -62,7 +64,7 @@ def evaluate(
         typer.Option(help="Box and hybrid draw boxes from the labels. By default none is used."),
     ] = None,
     phrase: Annotated[str | None, typer.Option(help="For zero-shot SAM3. By default 'solar panels'.")] = None,
-    checkpoint: Annotated[str | None, typer.Option(metavar="DIR", help="The pretrained weights.")] = None,
+    checkpoint: Checkpoint = None,
     labels: Labels = None,
     gsd: Gsd = None,
     settings: Settings = None,
@@ -93,6 +95,37 @@ def train(
     check_destination(out)
     export(train_automatic(study, (study.automatic or Automatic()).recipe), out)
     print(out)
+
+
+@app.command("map")
+def map_(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A saved model, a run key or sam3.")],
+    raster: Annotated[Path, typer.Argument(metavar="RASTER", help="An orthophoto, or a folder of them.")],
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help=".gpkg, .geojson or .parquet.")],
+    probability: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a probability COG.")
+    ] = None,
+    gsd: Gsd = None,
+    kwp_per_m2: Annotated[float, typer.Option(help="Power density.")] = 0.2,
+    overlap: Annotated[int, typer.Option(metavar="PX", help="The least overlap of windows.")] = 32,
+    min_area: Annotated[float, typer.Option(metavar="M2", help="Drop smaller objects.")] = 1.0,
+    crs: Annotated[str | None, typer.Option(help="For files with only a world file.")] = None,
+    bands: Annotated[
+        tuple[int, int, int] | None, typer.Option(metavar="R G B", help="For untagged files.")
+    ] = None,
+    checkpoint: Checkpoint = None,
+    settings: Settings = None,
+) -> None:
+    """Write one polygon per installation, and print the totals as JSON."""
+    from pvlib_sam3.mapping.run import Options, map_raster
+    from pvlib_sam3.mapping.saved import saved_network
+    from pvlib_sam3.models.card import find_model
+    from pvlib_sam3.study import load_machine
+
+    machine = load_machine(settings or [])
+    options = Options(gsd, crs, bands, overlap, min_area_m2=min_area, kwp_per_m2=kwp_per_m2)
+    network = saved_network(*find_model(model, machine.work_dir, checkpoint=checkpoint), machine)
+    print(json.dumps(asdict(map_raster(network, raster, out, machine, options, probability))))
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ notes:
 
 data:
   name: california
+  tile_px: 224
   split: {train: 700, validation: 200, test: 500}
   split_seed: 0
   train_sizes: [50, 100, 200, 400, 700]
@@ -48,3 +49,9 @@ external:
     transfer_source: california/0.3m
   - name: queens
   - name: bdappv
+
+automatic:
+  baseline: {unet: resnet18, steps: 6000, learning_rate: 1e-3, encoder_learning_rate: 3e-4}
+  unseen: oxnard_modesto
+  no_pv: {source: south_tyrol, path: no_pv, gsd_m: 0.137}
+  scene: {source: south_tyrol, path: village.tif}

@@ -4,7 +4,7 @@ manifest: ../data_manifest.yaml
 backbone:
   name: sam2
 training:
-  epochs: 4
+  epochs: 3
   learning_rate: 3e-4
 notes:
   - The scenes are generated. They show that the pipeline works, and say nothing about real imagery.
@@ -28,3 +28,9 @@ external:
     train_sizes: [24, 48]
     regimes: [zero_shot, independent, cross_domain]
     transfer_source: demo/medium
+
+automatic:
+  recipe: {steps: 60}
+  baseline: {unet: resnet18, steps: 200, learning_rate: 2e-3, encoder_learning_rate: 5e-4}
+  detector_epochs: 10
+  scene: {source: demo_town}

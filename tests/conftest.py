@@ -38,3 +38,11 @@ def sam2():
 @pytest.fixture(params=["sam3", "sam2"])
 def backbone(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def make_study(tmp_path, tiny_checkpoint):
+    """Builds the tiny SAM3 study with `KEY=VALUE` overrides. A test's studies share one work folder."""
+    from tests.studies import tiny_study
+
+    return lambda *overrides: tiny_study(tmp_path, tiny_checkpoint, *overrides)

@@ -1,5 +1,7 @@
 """Which device computes, and in what precision."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 
 from pvlib_sam3.errors import StudyError
@@ -27,5 +29,5 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)

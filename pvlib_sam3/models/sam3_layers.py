@@ -25,7 +25,8 @@ def encode_boxes(
 ) -> tuple[Tensor, Tensor]:
     """Box tokens followed by the class token, and their `keep`. The boxes come from `sam3_boxes`."""
     coarse = coarse.float()
-    with torch.autocast(coarse.device.type, enabled=False):  # roi_align has no bf16 kernel on a CPU
+    # In fp32: roi_align has no bf16 kernel on a CPU, and half precision would round the coordinates.
+    with torch.autocast("cuda" if coarse.is_cuda else "cpu", enabled=False):
         pooled = roi_align(to_image(encoder.vision_layer_norm(coarse)), regions, encoder.roi_size)
         tokens = (
             encoder.boxes_direct_project(boxes)

@@ -54,6 +54,7 @@ def not_run(results: Results) -> list[str]:
         "training": True,
         "external": study.external,
         "controls": study.controls,
+        "automatic": study.automatic,
     }
     lines = [f"Data set {name}: {how}" for name, how in results.absent.items()]
     for stage, notebook in STAGE_NOTEBOOKS.items():

@@ -31,7 +31,7 @@ class Report:
 
     Captions are plain text. `datasets` names the data behind a table or figure: by default those in the
     table's `dataset` column, or else the primary set. Their labels come from the saved acquisitions, so
-    call `save_acquisitions` first.
+    call `save_acquisitions` first. `imagery` names unlabelled imagery in their place.
     """
 
     def __init__(self, out: str | Path, study: Study, results: str | Path | None = None) -> None:
@@ -46,6 +46,7 @@ class Report:
         caption: str,
         *,
         datasets: Sequence[str] | None = None,
+        imagery: str = "",
         digits: int = 3,
         max_rows: int = 40,
         show: bool = True,
@@ -54,7 +55,7 @@ class Report:
         frame = frame.reset_index(drop=not any(frame.index.names))
         if datasets is None and "dataset" in frame:
             datasets = [d.name for d in self.study.designs if d.name in set(frame["dataset"])] or None
-        data = self._data(datasets)
+        data = imagery or self._data(datasets)
         caption = f"{caption} {self._stamp(data)}"
         # A CSV file has no caption, so columns carry what it would say.
         stamp = {"backbone": self.study.backbone.label, "dataset": data}
@@ -66,14 +67,22 @@ class Report:
                 caption += f" First {max_rows} of {len(frame)} rows; tables/{name}.csv holds them all."
             show_html(as_html(frame.head(max_rows), digits), caption)
 
-    def figure(self, fig: Figure, name: str, caption: str, *, datasets: Sequence[str] | None = None) -> None:
+    def figure(
+        self,
+        fig: Figure,
+        name: str,
+        caption: str,
+        *,
+        datasets: Sequence[str] | None = None,
+        imagery: str = "",
+    ) -> None:
         """Stamp the model and data on `fig`, save figures/NAME.png and .pdf, show it and close it."""
         for axis in (axis for ax in fig.axes for axis in (ax.xaxis, ax.yaxis)):
             # The theme turns mathtext off to keep names as text, and default log ticks are mathtext.
             if isinstance(axis.get_major_formatter(), LogFormatter):
                 axis.set_major_formatter("{x:g}")
                 axis.set_minor_formatter(NullFormatter())
-        stamp = textwrap.fill(self._stamp(self._data(datasets)), int(fig.get_figwidth() * 18))
+        stamp = textwrap.fill(self._stamp(imagery or self._data(datasets)), int(fig.get_figwidth() * 18))
         fig.text(0.005, -0.01, stamp, va="top", fontsize=7, color="0.35")
         png = self.out / "figures" / f"{name}.png"
         with atomic(png) as partial:

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from pvlib_sam3.automatic.augment import Cropper
+from pvlib_sam3.models.verify import probe_tile
+from pvlib_sam3.settings import Adaptation
+
+TILES = [probe_tile(seed, 96, objects=1) for seed in range(6)]
+
+
+def cropper(**recipe):
+    return Cropper(TILES, Adaptation(**recipe), np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("augment", [False, True])
+def test_the_mask_moves_with_the_image(augment):
+    crops = cropper(augment=augment, pv_free_share=0)
+    for crop in [draw() for _ in range(20) for draw in (crops.half, crops.whole)]:
+        if crop.mask.sum() > 30:  # the panels are the dark pixels
+            grey = crop.image.mean(axis=2)
+            dark = grey < (np.median(grey[crop.mask]) + np.median(grey[~crop.mask])) / 2
+            assert (dark & crop.mask).sum() / (dark | crop.mask).sum() > 0.8
+
+
+def test_without_augmentation_a_whole_crop_only_rearranges_pixels():
+    originals = [sorted(tile.image.ravel()) for tile in TILES]
+    crops = cropper(augment=False)
+    assert all(sorted(crops.whole().image.ravel()) in originals for _ in range(8))
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_the_share_of_crops_without_pv(share):
+    crops = cropper(augment=False, pv_free_share=share)
+    assert np.mean([not crops.half().mask.any() for _ in range(200)]) == pytest.approx(share, abs=0.08)

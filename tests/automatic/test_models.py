@@ -1,0 +1,65 @@
+import json
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from pvlib_sam3.automatic.detector import Detector, DetectorTrainer
+from pvlib_sam3.automatic.matching import match_boxes
+from pvlib_sam3.automatic.models import train_automatic, training_tiles
+from pvlib_sam3.cli import app
+from pvlib_sam3.errors import StudyError
+from pvlib_sam3.models.cache import FeatureCache
+from pvlib_sam3.models.saved import read_weights
+from pvlib_sam3.models.verify import probe_tile
+from pvlib_sam3.settings import Adaptation
+
+
+def command(*words):
+    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
+
+
+def test_the_detector_learns_to_find_objects_on_unseen_tiles(sam2, tmp_path):
+    tiles = [probe_tile(seed, 64, objects=min(seed % 4, 1)) for seed in range(48)]
+    features = FeatureCache(sam2, "weights", tmp_path, 1)
+    detector = Detector(sam2, features(tiles[:1]))
+    DetectorTrainer(detector, 20, 36).fit(tiles[:36], features, 0, tmp_path)
+    found = detector.detect(tiles[36:], features)
+    hits, extra, missed = np.sum([match_boxes(found[tile.name], tile.boxes) for tile in tiles[36:]], axis=0)
+    assert hits >= 7 and extra + missed <= 3
+
+
+def test_train_makes_a_folder_that_evaluate_and_map_take(make_study, tmp_path):
+    study, model = make_study(), tmp_path / "my model"
+    train = ("train", tmp_path / "tiny.yaml", "-o", model, "--set", "automatic.recipe.steps=2")
+    command(*train)
+    assert sorted(path.name for path in model.iterdir()) == ["model.json", "weights.safetensors"]
+    card = json.loads((model / "model.json").read_text())
+    assert (card["format"], card["gsd_m"], card["automatic"]["steps"]) == (
+        1,
+        0.25,
+        2,
+    ) and "generated" in card["trained_on"]
+
+    test = training_tiles(study).folder / "test"
+    assert json.loads(command("evaluate", model, test))["tiles"] == 6
+    mapped = json.loads(command("map", model, test / "images", "-o", tmp_path / "found.gpkg"))
+    assert (
+        mapped["mapped_km2"] == pytest.approx(6 * 16**2 / 1e6, rel=0.01)
+        and (tmp_path / "found.gpkg").exists()
+    )
+    with pytest.raises(StudyError, match="would be overwritten"):
+        command(*train)
+    with pytest.raises(StudyError, match="is a text model"):
+        command("evaluate", model, test, "--prompt", "box")
+
+
+def test_a_frozen_encoder_is_not_saved_and_a_finished_model_is_reused(make_study):
+    recipe = Adaptation(steps=1, encoder_learning_rate=0)
+    folder = train_automatic(make_study(), recipe)
+    written = (folder / "weights.safetensors").stat().st_mtime_ns
+    assert not any("encoder" in name for name in read_weights(folder))
+    assert (
+        train_automatic(make_study(), recipe) == folder != train_automatic(make_study(), Adaptation(steps=1))
+    )
+    assert (folder / "weights.safetensors").stat().st_mtime_ns == written

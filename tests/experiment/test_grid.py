@@ -1,0 +1,148 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from pvlib_sam3.errors import StudyError
+from pvlib_sam3.experiment import worker
+from pvlib_sam3.experiment.forecast import forecast, plan_stages
+from pvlib_sam3.experiment.grid import run_grid
+from pvlib_sam3.experiment.jobs import bind
+from pvlib_sam3.experiment.plan import control_runs, grid_runs
+from pvlib_sam3.experiment.predictions import object_scores
+from pvlib_sam3.experiment.records import collect, read_predictions
+from pvlib_sam3.metrics import count_pixels
+from pvlib_sam3.models.saved import read_weights
+from pvlib_sam3.models.verify import probe_tile
+
+PHRASE = "solar panels"
+ONE_RUN = ("prompts=[hybrid]", "data.regimes=[independent]", "data.train_sizes=[4]")
+
+
+def run(study):
+    return run_grid(study, grid_runs(study, study.data, PHRASE))
+
+
+def key(study, phrase=PHRASE, weights="weights"):
+    return bind(study, grid_runs(study, study.data, phrase), weights)[1].key
+
+
+def test_a_record_holds_settings_versions_losses_and_counts(make_study):
+    job = run(make_study(*ONE_RUN))[1]
+    record = json.loads((job.folder / "record.json").read_text())
+    assert record["format"] == 1 and record["settings"]["training"]["epochs"] == len(record["loss"]) == 2
+    assert {"torch", "transformers", "device", "dtype"} <= record["versions"].keys()
+    assert [each["epoch"] for each in record["validation"]] == [2]
+    masks = read_predictions(job)
+    assert record["test"] == {"tile": job.test} | count_pixels(
+        (job.tiles.read(name), masks[name]) for name in job.test
+    )
+    assert not {*job.test} & {*job.train, *job.validation}
+
+
+def test_finished_runs_are_skipped_without_importing_torch(make_study, tmp_path):
+    run(make_study())
+    script = f"""
+import sys
+from pvlib_sam3.experiment import forecast, grid, plan
+from pvlib_sam3.study import load_study
+study = load_study({str(tmp_path / "tiny.yaml")!r})
+assert len(grid.run_grid(study, plan.grid_runs(study, study.data, {PHRASE!r}))) == 20
+forecast.forecast(study)
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_run_does_not_depend_on_the_runs_before_it(make_study, tmp_path):
+    alone = collect(run(make_study(*ONE_RUN)))
+    together = collect(run(make_study(f"work_dir={tmp_path / 'other'}")))
+    losses = {record["run"]: record["loss"] for record in together[1]}
+    assert all(losses[record["run"]] == record["loss"] for record in alone[1])
+
+
+def test_whatever_bears_on_a_result_changes_its_key(make_study):
+    settings = [
+        *("training.epochs=3", "training.learning_rate=2e-4", "training.focal_weight=5", "data.seeds=[1]"),
+        *(
+            "backbone.readout=semantic",
+            "backbone.precision=bf16",
+            "data.split_seed=1",
+            "data.train_sizes=[3]",
+        ),
+    ]
+    base = make_study(*ONE_RUN)
+    keys = [key(make_study(*ONE_RUN, setting)) for setting in settings]
+    keys += [key(base), key(base, phrase="roof"), key(base, weights="other")]
+    assert len(set(keys)) == len(keys)
+    assert key(make_study(*ONE_RUN, "title=x", "cache_gb=1", "workers=2", "data.seeds=[0, 1]")) == key(base)
+
+
+@pytest.mark.parametrize("kind", ["images", "masks"])
+def test_a_changed_tile_changes_the_key(make_study, tmp_path, kind):
+    for seed in range(12):
+        tile = probe_tile(seed, 64)
+        for folder, pixels in ("images", tile.image), ("masks", tile.mask.astype(np.uint8) * 255):
+            (tmp_path / folder).mkdir(exist_ok=True)
+            Image.fromarray(pixels).save(tmp_path / folder / f"{seed}-tile.png")
+    (tmp_path / "own.yaml").write_text(
+        "datasets: {own: {folder: ., blocks: {pattern: '(?P<block>\\d+)-'}, acquisitions: "
+        "[{name: a, kind: tiles, images: images/*, labels: 'masks/{stem}.*', gsd_m: 0.2}]}}"
+    )
+    study = make_study(*ONE_RUN, f"manifest={tmp_path / 'own.yaml'}", "data.name=own")
+    before = key(study)
+    with Image.open(path := tmp_path / kind / "3-tile.png") as image:
+        pixels = np.array(image)
+    pixels[0, 0] ^= 255
+    Image.fromarray(pixels).save(path)
+    assert key(study) != before
+
+
+def test_transfer_goes_on_from_its_source_which_is_trained_even_if_unlisted(make_study):
+    study = make_study(
+        "prompts=[text]", "data.regimes=[transfer]", "data.train_sizes=[2]", "training.epochs=1"
+    )
+    (job,) = [job for job in run(study) if job.run.trains]
+    name = "text_encoder.text_model.final_layer_norm.weight"
+    assert len(job.source.train) == 4 and name in read_weights(job.source.folder / "model")
+    assert name not in read_weights(job.folder / "model")
+    # One Adam step moves a weight by at most the learning rate, and the source has taken two.
+    start, end = (
+        read_weights(each.folder / "model")["mask_decoder.instance_projection.weight"]
+        for each in (job.source, job)
+    )
+    pretrained = worker.feature_cache(
+        study, job.fingerprint, []
+    ).backbone.model.mask_decoder.instance_projection.weight
+    assert (end - start).abs().max() < 1.01e-4 < (end - pretrained).abs().max()
+
+
+def test_controls_score_the_source_model_and_objects_add_up(make_study):
+    study = make_study(*ONE_RUN)
+    controls = run_grid(study, control_runs(study, PHRASE))
+    exact = [job for job in controls if job.run.condition == "exact"]
+    counts = ["tp", "fp", "fn"]
+    scores = collect(exact)[0]
+    assert scores[counts].equals(collect(run(study)[:2])[0][counts])
+    assert object_scores(exact).groupby("run")[counts].sum().equals(scores.groupby("run")[counts].sum())
+    assert {job.phrase for job in controls} == {"", PHRASE, "swimming pool"}
+
+
+def test_a_worker_with_other_weights_refuses(make_study):
+    study = make_study(*ONE_RUN)
+    with pytest.raises(StudyError, match="differs from the one"):
+        worker.execute(bind(study, grid_runs(study, study.data, PHRASE), "other weights")[1])
+
+
+def test_the_forecast_counts_what_is_done_and_what_is_absent(make_study):
+    study = make_study(*ONE_RUN, "data.seeds=[0, 1]", "controls=null", "external=[{name: queens}]")
+    assert "unknown until a run has finished" in forecast(study)
+    run(make_study(*ONE_RUN, "controls=null"))
+    training, queens = plan_stages(study)
+    assert (len(training.runs), len(training.done), queens.done) == (6, 4, [])
+    text = forecast(study)
+    assert text.splitlines()[2].split()[:5] == ["training", "6", "4", "32", "16"]
+    assert "Time left: 0:" in text and "folders.queens" in text

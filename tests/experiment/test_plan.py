@@ -1,0 +1,56 @@
+import pytest
+
+from pvlib_sam3.errors import StudyError
+from pvlib_sam3.experiment.jobs import tile_steps
+from pvlib_sam3.experiment.plan import control_runs, grid_runs, keeping_text_encoder, selection_runs
+from pvlib_sam3.study import load_study
+from tests.studies import ROOT
+
+
+def shipped(name, *overrides):
+    return load_study(ROOT / "studies" / f"{name}.yaml", overrides)
+
+
+def runs_of(study, regime):
+    return [run for run in grid_runs(study, study.data, "panels") if run.regime == regime]
+
+
+def test_the_papers_design_has_the_papers_size():
+    study = shipped("paper")
+    assert sum(tile_steps(study, run) for run in runs_of(study, "independent")) == 7 * 3 * 2800 * 25
+    assert sum(tile_steps(study, run) for run in selection_runs(study, list("abcde"))) == 7 * 5 * 2700 * 25
+
+
+def test_zero_shot_text_exists_on_sam3_only():
+    assert {run.prompt for run in runs_of(shipped("paper"), "zero_shot")} == {"text", "box", "hybrid"}
+    assert {run.prompt for run in runs_of(shipped("demo"), "zero_shot")} == {"box"}
+
+
+def test_transfer_starts_from_all_tiles_of_the_previous_acquisition():
+    study = shipped("paper", "data.train_sizes=[100]")
+    order = list(dict.fromkeys(run.acquisition for run in runs_of(study, "independent")))
+    transfers = runs_of(study, "transfer")
+    assert {run.acquisition for run in transfers} == set(order[1:])
+    for run in transfers:
+        assert order.index(run.source.acquisition) == order.index(run.acquisition) - 1
+        assert (run.source.n_train, run.source.prompt, run.source.seed) == (700, run.prompt, run.seed)
+
+
+@pytest.mark.parametrize("source", ["null", "california/0.3m", "california/0.6m"])
+def test_no_transfer_between_acquisitions_made_of_the_same_images(source):
+    study = shipped("california", "data.regimes=[transfer]", f"data.transfer_source={source}")
+    assert runs_of(study, "transfer") == []
+
+
+@pytest.mark.parametrize("setting", ["data.transfer_source=demo/nowhere", "data.reduced.nowhere.seeds=[0]"])
+def test_an_unknown_acquisition_is_named(setting):
+    with pytest.raises(StudyError, match=r"nowhere.*coarse-a"):
+        runs_of(shipped("demo", setting), "transfer")
+
+
+def test_only_models_that_are_built_on_keep_their_text_encoder():
+    study = shipped("paper")
+    runs = grid_runs(study, study.data, "panels")
+    kept = keeping_text_encoder(study, runs)
+    assert kept == {run.source for run in runs if run.source and run.prompt != "box"} and len(kept) == 12
+    assert {run.source for run in control_runs(study, "panels") if run.phrase} <= kept
