@@ -1,15 +1,25 @@
 """Reading YAML settings into validated sections, with errors that name the key."""
 
+import difflib
+import re
+import unicodedata
+from collections.abc import Collection
+from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
-import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from pvlib_sam3.errors import StudyError
+from pvlib_sam3.plain_yaml import MAX_BYTES, load_yaml
 
 # Names become folder names, so they hold no separators and do not start with a dot.
-Name = Annotated[str, Field(pattern=r"^\w[\w .+-]*$", max_length=80)]
+Name = Annotated[
+    str,
+    Field(pattern=r"^\w[\w .+-]*$", max_length=80),
+    AfterValidator(lambda name: unicodedata.normalize("NFC", name)),
+]
 
 
 class Section(BaseModel):
@@ -19,20 +29,12 @@ class Section(BaseModel):
 SectionT = TypeVar("SectionT", bound=Section)
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for the sections to type, so `1e-4` is a number and `027177` a name."""
-
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        settings = yaml.load(path.read_bytes(), _TextLoader)
-    except (OSError, yaml.YAMLError) as error:
-        raise StudyError(f"Cannot read {path}: {' '.join(str(error).split())}") from error
+        with path.open("rb") as file:
+            settings = load_yaml(file.read(MAX_BYTES + 1))
+    except (OSError, ValueError) as error:
+        raise StudyError(f"Cannot read {path}: {error}") from error
     if not isinstance(settings, dict):
         raise StudyError(f"{path} must hold `key: value` settings.")
     return settings
@@ -50,21 +52,89 @@ def apply_override(settings: dict[str, Any], override: str) -> None:
             if isinstance(section, dict) and section.get(part) is None:
                 section[part] = {}
             section = section[int(part) if isinstance(section, list) else part]
-        section[int(last) if isinstance(section, list) else last] = yaml.load(value, _TextLoader)
-    except (ValueError, IndexError, TypeError, yaml.YAMLError) as error:
-        raise StudyError(f"Cannot set {override!r}: {' '.join(str(error).split())}") from error
+        section[int(last) if isinstance(section, list) else last] = load_yaml(value)
+    except (ValueError, IndexError, TypeError) as error:
+        raise StudyError(f"Cannot set {override!r}: {error}") from error
 
 
 def parse(section: type[SectionT], settings: dict[str, Any], origin: Path) -> SectionT:
     try:
-        return section.model_validate(settings)
+        return section.model_validate(_tidied(section, settings, ()))
     except ValidationError as error:
-        problems = "; ".join(_describe(problem) for problem in error.errors())
-        raise StudyError(f"{origin}: {problems}") from None
+        raise StudyError(f"{origin}: {'; '.join(map(_describe, error.errors()[:10]))}") from None
+    except ValueError as error:
+        raise StudyError(f"{origin}: {error}") from None
+
+
+def nearest(name: str, known: Collection[str]) -> str:
+    """A sentence that suggests the known name most like `name`, or nothing."""
+    return "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name.lower(), known, 1))
 
 
 def _describe(problem: Any) -> str:
-    key = ".".join(map(str, problem["loc"]))
-    if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        return f"{key} is not a setting"
-    return f"{key}: {problem['msg'].removeprefix('Value error, ')}".removeprefix(": ")
+    typed = problem["input"]
+    shown = f" (got {typed[:80]!r})" if isinstance(typed, str) else ""
+    cause = problem["msg"].removeprefix("Value error, ")
+    return f"{'.'.join(map(str, problem['loc']))}: {cause}{shown}".removeprefix(": ")
+
+
+def _tidied(hint: Any, value: Any, key: tuple[str, ...]) -> Any:
+    """What a person meant by `value` for a setting of type `hint`. Validation refuses what is left wrong."""
+    for kind in _alternatives(hint):
+        origin, arguments = get_origin(kind), get_args(kind)
+        if isinstance(value, dict) and _fields(kind):
+            return _tidied_section(_fields(kind), value, key)
+        if isinstance(value, dict) and origin is dict:
+            return {name: _tidied(arguments[1], each, (*key, str(name))) for name, each in value.items()}
+        # One value stands for a list of one. With a comma, it is more likely a list that lacks its brackets.
+        if origin is list and (isinstance(value, list) or (isinstance(value, str) and "," not in value)):
+            items = value if isinstance(value, list) else [value]
+            return [_tidied(arguments[0], each, (*key, str(index))) for index, each in enumerate(items)]
+        if isinstance(value, str) and origin is Literal:
+            choice = re.sub("[ -]", "_", value.strip().lower())
+            return choice if choice in arguments else value
+        if isinstance(value, str) and kind is int:
+            return _whole_number(value, key)
+    return value
+
+
+def _tidied_section(fields: dict[str, Any], section: dict[str, Any], key: tuple[str, ...]) -> dict[str, Any]:
+    tidied = {}
+    for name, value in section.items():
+        if name not in fields:
+            advice = nearest(str(name), fields) or f" The settings there are {', '.join(fields)}."
+            raise ValueError(f"{'.'.join((*key, str(name)))} is not a setting.{advice}")
+        if value is not None or not _may_be_blank(fields[name]):
+            tidied[name] = _tidied(fields[name], value, (*key, name))
+    return tidied
+
+
+def _may_be_blank(hint: Any) -> bool:
+    """An empty text, or a heading with its lines commented out, takes the default. A number does not."""
+    kinds = _alternatives(hint)
+    return NoneType not in kinds and any(
+        k is str or get_origin(k) in (list, dict) or _fields(k) for k in kinds
+    )
+
+
+def _whole_number(text: str, key: tuple[str, ...]) -> str | int:
+    if re.fullmatch(r"\d+([.,]\d{3})+", text):  # 1.000 would pass as one
+        raise ValueError(f"{'.'.join(key)}: write {text} as a whole number, with no separators.")
+    if re.fullmatch(r"\d+(\.\d+)?[eE]\+?\d", text) and float(text).is_integer():
+        return int(float(text))
+    return text
+
+
+def _alternatives(hint: Any) -> list[Any]:
+    if get_origin(hint) is Annotated:
+        return _alternatives(get_args(hint)[0])
+    if get_origin(hint) in (Union, UnionType):
+        return [kind for option in get_args(hint) for kind in _alternatives(option)]
+    return [hint]
+
+
+def _fields(kind: Any) -> dict[str, Any]:
+    """The settings of a section or dataclass, with their types. Other types have none."""
+    if hasattr(kind, "model_fields"):
+        return {name: field.annotation for name, field in kind.model_fields.items()}
+    return get_type_hints(kind) if is_dataclass(kind) else {}

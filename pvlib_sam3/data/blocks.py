@@ -1,15 +1,13 @@
 """The spatial unit, or block, that each tile belongs to."""
 
-import csv
-import io
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from pvlib_sam3.data.listing import find, name_key
-from pvlib_sam3.data.manifest import Blocks, BlockTable
+from pvlib_sam3.data.block_table import read_block_table, table_file
+from pvlib_sam3.data.manifest import Blocks
 from pvlib_sam3.data.objects import linked_groups
 from pvlib_sam3.data.reader import Reader
 from pvlib_sam3.errors import StudyError
@@ -49,15 +47,10 @@ def survey(
     tiles = pd.DataFrame(rows, columns=["acquisition", "tile", "image", "has_pv", "block", "x_m", "y_m"])
     tiles = tiles.astype({"has_pv": bool})
     if rule and rule.table:
-        return tiles.assign(block=tiles.image.map(name_key).map(_table_blocks(folder, rule.table)))
+        images = (pair.name for reader in readers for pair in reader.pairs)
+        blocks = read_block_table(table_file(folder, rule.table), rule.table, images)
+        return tiles.assign(block=tiles.image.map(blocks))
     return _named_blocks(tiles, rule) if rule and len(tiles) else tiles
-
-
-def table_file(folder: Path, table: BlockTable) -> Path:
-    found = find(folder, table.file, {".csv", ".tsv", ".txt"})
-    if not found:
-        raise StudyError(f"{folder} has no {table.file}, which the manifest names under `blocks`.")
-    return found[0]
 
 
 def _named_blocks(tiles: pd.DataFrame, rule: Blocks) -> pd.DataFrame:
@@ -74,24 +67,3 @@ def _named_blocks(tiles: pd.DataFrame, rule: Blocks) -> pd.DataFrame:
         return tiles.assign(block=parts.block)
     near = KDTree(tiles[["x_m", "y_m"]]).query_pairs(rule.link_m, output_type="ndarray")
     return tiles.assign(block=tiles.image.groupby(linked_groups(len(tiles), near)).transform("min"))
-
-
-def _table_blocks(folder: Path, table: BlockTable) -> dict[str, str]:
-    path = table_file(folder, table)
-    try:
-        text = path.read_text(encoding="utf-8-sig").strip()
-    except UnicodeDecodeError as error:
-        raise StudyError(f"{path} is not UTF-8. Save it as UTF-8 CSV.") from error
-    separator = max(",;\t", key=text.partition("\n")[0].count)
-    rows = [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(text), delimiter=separator)]
-    header = [name_key(cell) for cell in rows[0]] if rows else []
-    wanted = [name_key(table.image_column), name_key(table.block_column)]
-    if not set(wanted) <= set(header):
-        raise StudyError(f"{path} needs the columns {' and '.join(wanted)}; it has {', '.join(header)}.")
-    blocks: dict[str, str] = {}
-    for row in rows[1:]:
-        cells = dict(zip(header, row, strict=False))
-        image, block = (name_key(cells.get(column, "")) for column in wanted)
-        if image and block and blocks.setdefault(image, block) != block:
-            raise StudyError(f"{path} puts {image} in both {blocks[image]} and {block}. Keep one row.")
-    return blocks

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pvlib_sam3.data.listing import Pair, list_pairs
-from pvlib_sam3.data.manifest import Acquisition, Dataset, Entry, load_manifest
+from pvlib_sam3.data.manifest import Acquisition, Dataset, Entry, Manifest, load_manifest
 from pvlib_sam3.data.store import build_once
 from pvlib_sam3.errors import DataAbsent
 from pvlib_sam3.files import key_of
@@ -22,7 +22,7 @@ class Located:
 
 def locate(name: str, machine: Machine) -> Located:
     """List a data set's files, generating or downloading them first where the settings say so."""
-    manifest = load_manifest(machine.manifest)
+    manifest = _manifest(machine)
     dataset = manifest.dataset(name)
     owner_name = dataset.files_of or name
     owner = manifest.dataset(owner_name)
@@ -56,7 +56,7 @@ def locate(name: str, machine: Machine) -> Located:
 def locate_imagery(imagery: Imagery, machine: Machine) -> tuple[Path, str]:
     """The file or folder to map, and its label with the credit. A whole data set gives its first image."""
     name = imagery.source
-    entry = load_manifest(machine.manifest).entry(name)
+    entry = _manifest(machine).entry(name)
     label = entry.display_name(name) + (f" ({entry.credit})" if entry.credit else "")
     if isinstance(entry, Dataset):
         located = locate(name, machine)
@@ -70,6 +70,13 @@ def locate_imagery(imagery: Imagery, machine: Machine) -> tuple[Path, str]:
         return (folder / imagery.path).resolve(), label
     cause = f"has no {_public(imagery.path)} in its folder." if folder and folder.is_dir() else ABSENT
     raise DataAbsent(f"{entry.display_name(name)} {cause} {_remedy(name, entry)}.")
+
+
+def _manifest(machine: Machine) -> Manifest:
+    manifest = load_manifest(machine.manifest)
+    for name in machine.folders:
+        manifest.entry(name)  # a mistyped name would pass for absent data
+    return manifest
 
 
 def _own_folder(name: str, entry: Entry, machine: Machine) -> Path | None:

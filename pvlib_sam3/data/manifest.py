@@ -1,41 +1,35 @@
 """The data manifest: what each data set is, who made it, and where its files lie."""
 
-import difflib
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from pvlib_sam3.config import Name, Section, parse, read_yaml
+from pvlib_sam3.config import Name, Section, nearest, parse, read_yaml
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.study import Design, Study
 
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-Texts = Annotated[list[str], BeforeValidator(_listed)]
+MAX_GENERATED_PX = 2 * 10**9
 
 
 class Acquisition(Section):
     """Imagery of one date and resolution, with its labels. Patterns are relative to the data set's folder."""
 
     name: Name
-    images: Texts = Field(min_length=1)
-    labels: Texts = Field(min_length=1)  # one entry per annotator; `{stem}` stands for the image's name
+    images: list[str] = Field(min_length=1)
+    labels: list[str] = Field(min_length=1)  # one entry per annotator; `{stem}` stands for the image's name
     kind: Literal["tiles", "orthophotos"] | None = None  # by default, decided by the images' size
     include: re.Pattern[str] | None = None  # only images whose name starts with a match
     gsd_m: PositiveFloat | None = None  # for images that carry no georeference
     crs: str | None = None  # for images that have a transform but no CRS
     bands: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None  # red, green, blue
     black_padding: bool = False  # black rows and columns at the bottom and right are nodata
-    classes: Texts = Field(default_factory=list)  # the codes, colours or names that mean PV
+    classes: list[str] = Field(default_factory=list)  # the codes, colours or names that mean PV
     layer: str | None = None  # of a GeoPackage or zip that has several
     class_column: str | None = None  # the vector attribute that holds `classes`
-    holes: Texts = Field(default_factory=list)  # classes of polygons that are cut out of the PV
+    holes: list[str] = Field(default_factory=list)  # classes of polygons that are cut out of the PV
     missing_labels: Literal["error", "no_pv"] = "error"
 
 
@@ -91,6 +85,12 @@ class Scenes(Section):
     array_m2: float = Field(4.3, ge=1, le=50)  # the median area of an array
     seed: NonNegativeInt = 0
     flights: list[Flight] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if (pixels := self.sites * self.site_px**2 * len(self.flights)) > MAX_GENERATED_PX:
+            raise ValueError(f"these scenes have {pixels:,} pixels, and the limit is {MAX_GENERATED_PX:,}")
+        return self
 
 
 class Provenance(Section):
@@ -154,8 +154,9 @@ class Manifest(Section):
 
 def _check_listed(name: str, names: Collection[str]) -> None:
     if name not in names:
-        nearest = "".join(f" Did you mean {n}?" for n in difflib.get_close_matches(name, names, 1))
-        raise StudyError(f"The manifest has no data set {name!r}; it has {', '.join(names)}.{nearest}")
+        raise StudyError(
+            f"The manifest has no data set {name!r}; it has {', '.join(names)}.{nearest(name, names)}"
+        )
 
 
 def load_manifest(path: Path) -> Manifest:

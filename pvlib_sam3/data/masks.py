@@ -84,7 +84,7 @@ class MaskLabels:
             ]
             raise StudyError(
                 f"{self.raster.name} holds several classes ({', '.join(names)}). "
-                "List those that mean PV under `classes` in the manifest."
+                "List those that mean PV under `classes` in the manifest, or with --class."
             )
         return level
 

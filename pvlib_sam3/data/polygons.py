@@ -92,11 +92,13 @@ def _pv_classes(found: set[str], acquisition: Acquisition, pattern: str) -> set[
     found = found - set(map(name_key, acquisition.holes))
     named = set(map(name_key, acquisition.classes))
     if found == {""} and named:
-        raise StudyError(f"Name the attribute of {pattern} that holds `classes`, with `class_column`.")
+        raise StudyError(
+            f"Name the attribute of {pattern} that holds the classes, with `class_column` or --class-column."
+        )
     if (found and not found & named) if named else len(found) > 1:
         raise StudyError(
             f"The labels at {pattern} have the classes {', '.join(sorted(found)[:10])}. "
-            "List those that mean PV under `classes` in the manifest."
+            "List those that mean PV under `classes` in the manifest, or with --class."
         )
     return named or found
 

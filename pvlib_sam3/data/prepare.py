@@ -5,7 +5,8 @@ from pathlib import Path
 
 import rasterio
 
-from pvlib_sam3.data.blocks import survey, table_file
+from pvlib_sam3.data.block_table import table_file
+from pvlib_sam3.data.blocks import survey
 from pvlib_sam3.data.derive import write_derived
 from pvlib_sam3.data.listing import fingerprint
 from pvlib_sam3.data.locate import Located, locate

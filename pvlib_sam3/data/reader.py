@@ -22,6 +22,7 @@ from pvlib_sam3.tile import Tile
 
 READY_MADE_PX = 1024  # larger images are orthophotos unless the manifest says otherwise
 MAX_TILE_PX = 2048
+MAX_TILES = 1_000_000
 GSD_TOLERANCE = 0.05
 
 Labels = MaskLabels | PolygonLabels
@@ -61,6 +62,14 @@ class Reader:
             raise StudyError(
                 f"Tiles of {acquisition.name} would be {self.tile_px} px, and the limit is {MAX_TILE_PX}. "
                 "Set `kind: orthophotos` and a smaller tile_px."
+            )
+        count = sum(
+            math.ceil(g.width / self.tile_px) * math.ceil(g.height / self.tile_px) for g in self.grids
+        )
+        if count > MAX_TILES:
+            raise StudyError(
+                f"{acquisition.name} would have {count:,} tiles, and the limit is {MAX_TILES:,}. "
+                f"Crop {pairs[0].image} and its like to the labelled area, or raise tile_px."
             )
         self.polygons = load_polygons(pairs, self.grids, acquisition)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypedDict, Unpack
 
 from pvlib_sam3.config import parse
 from pvlib_sam3.data.listing import STEM, list_pairs
@@ -14,22 +15,32 @@ from pvlib_sam3.study import Machine
 from pvlib_sam3.tile import Tile
 
 
+class Reading(TypedDict, total=False):
+    """How to read DATA that the manifest does not describe. The keys are those of an acquisition."""
+
+    labels: Path | None
+    gsd_m: float | None
+    classes: list[str] | None
+    class_column: str | None
+    layer: str | None
+
+
 def open_tiles(
-    data: str, machine: Machine, *, labels: Path | None = None, gsd_m: float | None = None, tile_px: int = 256
+    data: str, machine: Machine, *, tile_px: int = 256, **reading: Unpack[Reading]
 ) -> Iterator[Tile]:
     """Every tile that holds data, with or without PV, one at a time. Nothing is split or stored."""
-    readers = _readers(data, machine, labels, gsd_m, tile_px)
+    readers = _readers(data, machine, tile_px, reading)
     return (cut.tile for reader in readers for cut in reader.cuts())
 
 
 def inspect_data(
-    data: str, machine: Machine, *, labels: Path | None = None, gsd_m: float | None = None, tile_px: int = 256
+    data: str, machine: Machine, *, tile_px: int = 256, **reading: Unpack[Reading]
 ) -> dict[str, float | list[float]]:
     """What was understood of DATA. `gsd_m` is a list if its acquisitions differ in it.
 
     An object that lies across tiles of an orthophoto counts once.
     """
-    readers = _readers(data, machine, labels, gsd_m, tile_px)
+    readers = _readers(data, machine, tile_px, reading)
     sizes_m = list(dict.fromkeys(reader.gsd_m for reader in readers))
     objects = ObjectCounter()
     tiles = pv_px = valid_px = 0
@@ -52,14 +63,15 @@ def inspect_data(
     }
 
 
-def _readers(
-    data: str, machine: Machine, labels: Path | None, gsd_m: float | None, tile_px: int
-) -> list[Reader]:
-    path = Path(data).expanduser()
+def _readers(data: str, machine: Machine, tile_px: int, reading: Reading) -> list[Reader]:
+    path, labels = Path(data).expanduser(), reading.get("labels")
+    given = {name: value for name, value in reading.items() if value not in (None, [])}
     known = load_manifest(machine.manifest).datasets if machine.manifest.is_file() else {}
     if data in known and not labels:
-        if gsd_m:
-            raise StudyError(f"{data} takes its pixel size from the manifest. Drop --gsd, or write ./{data}.")
+        if given:
+            raise StudyError(
+                f"{data} is read as the manifest says. Set {' and '.join(given)} there, or write ./{data}."
+            )
         return [Reader(pairs, entry, tile_px) for entry, pairs in locate(data, machine).acquisitions]
     if not path.exists():
         raise StudyError(
@@ -73,9 +85,9 @@ def _readers(
     pattern = f"masks/{STEM}.*"
     if labels:
         pattern = str(labels.resolve() / f"{STEM}.*" if labels.is_dir() else labels.resolve())
-    settings = {"name": "data", "images": "images/*", "labels": pattern, "gsd_m": gsd_m}
+    settings = given | {"name": "data", "images": ["images/*"], "labels": [pattern]}
     if path.is_file():
-        settings |= {"images": path.name, "kind": "orthophotos"}
+        settings |= {"images": [path.name], "kind": "orthophotos"}
     acquisition = parse(Acquisition, settings, path)
     pairs = list_pairs((path.parent if path.is_file() else path).resolve(), acquisition)
     if not pairs:

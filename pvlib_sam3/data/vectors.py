@@ -66,7 +66,7 @@ def _read_layer(path: Path, layer: str | None) -> geopandas.GeoDataFrame:
         if layer not in layers:
             raise StudyError(
                 f"{path} has {len(layers)} layers ({', '.join(layers)}). "
-                "Name the PV one with `layer` in the manifest."
+                "Name the PV one with `layer` in the manifest, or with --layer."
             )
         return pyogrio.read_dataframe(layers[layer], layer=layer, force_2d=True, on_invalid="fix")
     except (DataSourceError, DataLayerError, zipfile.BadZipFile) as error:

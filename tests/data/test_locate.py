@@ -1,6 +1,6 @@
 import pytest
 
-from pvlib_sam3.data.locate import locate_imagery
+from pvlib_sam3.data.locate import locate, locate_imagery
 from pvlib_sam3.errors import DataAbsent, StudyError
 from pvlib_sam3.study import Imagery
 from tests.data.support import public, tile_folder
@@ -28,3 +28,8 @@ def test_a_data_set_gives_its_first_image_or_the_part_named(tmp_path):
     settings = tile_folder(tmp_path, 2)
     assert locate_imagery(Imagery(source="mine"), settings) == (tmp_path / "images" / "p0-0.png", "mine")
     assert locate_imagery(Imagery(source="mine", path="images"), settings)[0] == tmp_path / "images"
+
+
+def test_a_mistyped_folder_setting_does_not_pass_for_absent_data(tmp_path):
+    with pytest.raises(StudyError, match="Did you mean queens"):
+        locate("queens", public(tmp_path, Queens=tmp_path))

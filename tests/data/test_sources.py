@@ -5,7 +5,18 @@ import pytest
 
 from pvlib_sam3.data.sources import inspect_data
 from pvlib_sam3.errors import StudyError
-from tests.data.support import one_acquisition, photo, summary, tile_folder, write, write_pair
+from tests.data.support import (
+    MASK,
+    NORTH_UP,
+    UTM,
+    on_map,
+    one_acquisition,
+    photo,
+    summary,
+    tile_folder,
+    write,
+    write_pair,
+)
 
 
 def test_letter_case_accents_and_stray_files_change_nothing(tmp_path):
@@ -59,3 +70,26 @@ def test_data_that_is_not_understood_says_what_is_expected(tmp_path):
         summary(write(tmp_path / "a.png", photo()))
     with pytest.raises(StudyError, match="images/ and masks/"):
         summary(tmp_path)
+
+
+def test_classes_can_be_named_without_a_manifest(tmp_path):
+    image = write(tmp_path / "a, b.tif", photo(), NORTH_UP, UTM)
+    mask = write(tmp_path / "mask.png", MASK * np.where(np.arange(96) < 60, 1, 2).astype(np.uint8))
+    with pytest.raises(StudyError, match="--class"):
+        summary(image, mask)
+    assert summary(image, mask, classes=["1"])["objects"] == 2
+    for layer in ("old", "new"):
+        on_map(use=["PV", "pool", layer]).to_file(tmp_path / "all.gpkg", layer=layer)
+    found = summary(image, tmp_path / "all.gpkg", classes=["pv", "new"], class_column="use", layer="new")
+    assert found["objects"] == 2
+    with pytest.raises(StudyError, match="Set classes there"):
+        summary("pv01", classes=["211"])
+
+
+def test_too_many_tiles_are_refused_unread(tmp_path):
+    image = tmp_path / "huge.vrt"
+    image.write_text(
+        '<VRTDataset rasterXSize="320000" rasterYSize="320000"><VRTRasterBand dataType="Byte"/></VRTDataset>'
+    )
+    with pytest.raises(StudyError, match="100,000,000 tiles, and the limit is"):
+        summary(image, write(tmp_path / "mask.png", MASK), gsd_m=1)

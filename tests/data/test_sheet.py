@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from pvlib_sam3.data.sheet import MAX_TILES, save_sheet
+from pvlib_sam3.errors import StudyError
+from pvlib_sam3.tile import Tile
+
+
+def tile(name, pv):
+    image, mask = np.full((32, 32, 3), 90, np.uint8), np.full((32, 32), pv)
+    return Tile(name, image, mask, np.ones_like(mask), np.empty((0, 4), np.float32))
+
+
+@pytest.mark.parametrize(("empty", "pv"), [(1, False), (4 * MAX_TILES, True)])
+def test_the_one_tile_with_pv_is_shown_and_outlined(tmp_path, empty, pv):
+    tiles = [*(tile(str(index), False) for index in range(empty)), tile("$_$", pv)]
+    save_sheet(iter(tiles), tmp_path / "sheet.PNG")
+    red, green, blue = np.asarray(Image.open(tmp_path / "sheet.PNG").convert("RGB"), int).T
+    assert (np.minimum(red, green) - blue > 100).any() == pv
+
+
+def test_an_unknown_format_is_refused(tmp_path):
+    with pytest.raises(StudyError, match="png, jpg"):
+        save_sheet([], tmp_path / "sheet.docx")
