@@ -2,6 +2,21 @@
 # Licences are as others report them: check the publisher's page before you redistribute anything.
 
 datasets:
+  # Your own imagery, for studies/mine.yaml.
+  mine:
+    label: My imagery  # the name in tables and figures
+    folder: data/mine  # relative to this file; any other folder will do
+    how_to_get: Put the orthophotos in data/mine/images and one label file in data/mine/labels.
+    # credit: Who made the imagery and the labels
+    acquisitions:  # one for each date or resolution, in order of date
+      - name: survey
+        kind: orthophotos  # cut into tiles; `tiles` are used whole
+        images: images/*  # GeoTIFF, COG, VRT, JPEG 2000, PNG, JPEG or BMP
+        labels: labels/*  # GeoPackage, shapefile, GeoJSON, COCO or a mask; "labels/{stem}.*" for one per image
+        # gsd_m: 0.25  # metres per pixel, if the images have no georeference
+        # classes: [pv]  # what means PV, if the labels have several classes
+        # class_column: type  # the attribute of a vector file that holds them
+
   demo:
     label: Desert hamlets (generated)
     source: Drawn by pvlib_sam3.data.demo, with three generated annotators.
