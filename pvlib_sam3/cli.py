@@ -30,6 +30,47 @@ Data = Annotated[
 Checkpoint = Annotated[str | None, typer.Option(metavar="DIR", help="The pretrained weights.")]
 Labels = Annotated[Path | None, typer.Option(metavar="FILE", help="The labels of an orthophoto.")]
 Gsd = Annotated[float | None, typer.Option(metavar="METRES", help="Pixel size, where the files carry none.")]
+Classes = Annotated[
+    list[str] | None,
+    typer.Option("--class", metavar="NAME", help="A code, colour or name that means PV. May be repeated."),
+]
+ClassColumn = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The attribute that holds the classes.")
+]
+Layer = Annotated[str | None, typer.Option(metavar="NAME", help="The layer of the label file.")]
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Write a working copy of the notebooks, studies and manifest. Nothing is overwritten."""
+    from pvlib_sam3.templates import init_project
+
+    print(
+        f"Wrote {len(init_project(folder))} files. For your own imagery, see {folder / 'studies/mine.yaml'}."
+    )
+
+
+@app.command()
+def inspect(
+    data: Data,
+    labels: Labels = None,
+    gsd: Gsd = None,
+    classes: Classes = None,
+    class_column: ClassColumn = None,
+    layer: Layer = None,
+    sheet: Annotated[Path | None, typer.Option(metavar="FILE", help="Save tiles with their labels.")] = None,
+    settings: Settings = None,
+) -> None:
+    """Show what is understood of labelled data, as JSON."""
+    from pvlib_sam3.data.sheet import save_sheet
+    from pvlib_sam3.data.sources import Reading, inspect_data, open_tiles
+    from pvlib_sam3.study import load_machine
+
+    machine = load_machine(settings or [])
+    reading = Reading(labels=labels, gsd_m=gsd, classes=classes, class_column=class_column, layer=layer)
+    if sheet:
+        save_sheet(open_tiles(data, machine, **reading), sheet)
+    print(json.dumps(inspect_data(data, machine, **reading)))
 
 
 @app.command()
@@ -67,17 +108,21 @@ def evaluate(
     checkpoint: Checkpoint = None,
     labels: Labels = None,
     gsd: Gsd = None,
+    classes: Classes = None,
+    class_column: ClassColumn = None,
+    layer: Layer = None,
     settings: Settings = None,
 ) -> None:
     """Score a model on labelled data, as JSON."""
-    from pvlib_sam3.data.sources import open_tiles
+    from pvlib_sam3.data.sources import Reading, open_tiles
     from pvlib_sam3.experiment.evaluation import evaluate_model
     from pvlib_sam3.models.card import find_model
     from pvlib_sam3.study import load_machine
 
     machine = load_machine(settings or [])
     card, folder = find_model(model, machine.work_dir, prompt, phrase, checkpoint)
-    tiles = open_tiles(data, machine, labels=labels, gsd_m=gsd, tile_px=card.tile_px)
+    reading = Reading(labels=labels, gsd_m=gsd, classes=classes, class_column=class_column, layer=layer)
+    tiles = open_tiles(data, machine, tile_px=card.tile_px, **reading)
     print(json.dumps(evaluate_model(card, folder, tiles, machine, prompt)))
 
 

@@ -26,6 +26,12 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def remove_partials(folder: Path) -> None:
+    """Delete what killed writers left. The caller holds the lock that every writer in `folder` takes."""
+    for partial in folder.rglob(".*.partial"):
+        partial.unlink()
+
+
 def write_json(path: Path, value: Any) -> None:
     with atomic(path) as partial:
         partial.write_text(json.dumps(value), encoding="utf-8")

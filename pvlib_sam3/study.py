@@ -17,6 +17,9 @@ Sizes = Annotated[list[PositiveInt], Field(min_length=1), AfterValidator(lambda 
 Seeds = Annotated[list[NonNegativeInt], Field(min_length=1), AfterValidator(lambda seeds: sorted(set(seeds)))]
 Phrase = Annotated[str, Field(min_length=1, max_length=200)]
 
+MAX_TRAININGS = 1_000  # training sizes times seeds, in one grid
+MAX_EPOCHS = 10_000
+
 # Carries local paths and addresses from the command to the notebooks, so that no report shows them.
 PRIVATE_VARIABLE = "PVLIB_SAM3_PRIVATE"
 # Settings that may hold a local path. The models among them may hold a hub name instead.
@@ -73,7 +76,7 @@ class Design(Section):
     @model_validator(mode="after")
     def _sizes_fit(self) -> Self:
         for grid in (self, *self.reduced.values()):
-            _check_sizes(grid.train_sizes or [], self.split)
+            _check_grid(grid.train_sizes or self.train_sizes, grid.seeds or self.seeds, self.split)
         return self
 
 
@@ -93,7 +96,7 @@ class Selection(Section):
 
     @model_validator(mode="after")
     def _sizes_fit(self) -> Self:
-        _check_sizes(self.train_sizes, self.split)
+        _check_grid(self.train_sizes, self.seeds, self.split)
         return self
 
 
@@ -169,6 +172,12 @@ class Study(Machine):
             raise ValueError(f"automatic.unseen names {self.automatic.unseen}, which is not under `external`")
         return self
 
+    @model_validator(mode="after")
+    def _epochs_fit(self) -> Self:
+        if self.training.epochs > MAX_EPOCHS:
+            raise ValueError(f"training.epochs is over {MAX_EPOCHS:,}, the limit")
+        return self
+
     @property
     def designs(self) -> list[Design]:
         return [self.data, *self.external]
@@ -215,7 +224,9 @@ def _overridden(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str,
     return settings
 
 
-def _check_sizes(train_sizes: list[int], split: Split) -> None:
+def _check_grid(train_sizes: list[int], seeds: list[int], split: Split) -> None:
+    if (count := len(train_sizes) * len(seeds)) > MAX_TRAININGS:
+        raise ValueError(f"train_sizes times seeds is {count:,}, and the limit is {MAX_TRAININGS:,}")
     if max(train_sizes, default=0) > split.train:
         raise ValueError(f"train_sizes asks for {max(train_sizes)} tiles, but split.train is {split.train}")
 

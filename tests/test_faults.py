@@ -52,6 +52,7 @@ def test_a_study_broken_again_and_again_ends_as_an_unbroken_one(make_study, unbr
     assert finish(start(study)) == 0
     assert outcome(study) == outcome(unbroken)
     assert points_passed(study)["steps"] < points_passed(unbroken)["steps"]
+    assert not list(study.work_dir.rglob("*.partial"))
 
 
 def test_two_processes_share_a_work_folder_and_do_everything_once(make_study, unbroken):

@@ -35,6 +35,8 @@ def test_values_take_the_type_of_their_setting(tmp_path):
         ("backbone.readout=semantic", "no semantic head"),
         ("name=../elsewhere", "name"),
         ("epochs", "KEY=VALUE"),
+        ("training.epochs=1e9", "the limit"),
+        pytest.param(f"data.seeds={list(range(2000))}", "14,000, and the limit", id="huge grid"),
     ],
 )
 def test_a_bad_setting_is_named(tmp_path, override, message):

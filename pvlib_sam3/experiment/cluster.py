@@ -2,9 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.experiment.jobs import Job
@@ -18,6 +18,8 @@ except ImportError as error:
         'The `workers` setting needs Dask. In the checkout, run: pip install ".[dask]"'
     ) from error
 
+TaskT = TypeVar("TaskT")
+
 
 def execute_on_cluster(jobs: Sequence[Job], workers: int | str) -> Iterator[Job]:
     """Yield each job as it finishes. `jobs` lists sources first.
@@ -30,16 +32,20 @@ def execute_on_cluster(jobs: Sequence[Job], workers: int | str) -> Iterator[Job]
         for position, job in enumerate(jobs):
             source = futures.get(job.source.key) if job.source else None
             futures[job.key] = client.submit(_execute, job, source, pure=False, priority=-position)
-        by_future = dict(zip(futures.values(), jobs, strict=True))
-        for future in distributed.as_completed(by_future):
-            try:
-                future.result()
-            except distributed.KilledWorker as error:
-                raise StudyError(
-                    "One run has killed several workers, most likely by using up their memory. "
-                    "Finished runs are kept: rerun with fewer or larger workers."
-                ) from error
-            yield by_future[future]
+        yield from as_finished(dict(zip(futures.values(), jobs, strict=True)))
+
+
+def as_finished(tasks: Mapping[Any, TaskT]) -> Iterator[TaskT]:
+    """Yield each future's task as it finishes, and raise the first error."""
+    for future in distributed.as_completed(tasks):
+        try:
+            future.result()
+        except distributed.KilledWorker as error:
+            raise StudyError(
+                "One task has killed several workers, most likely by using up their memory. "
+                "Finished work is kept: rerun with fewer or larger workers."
+            ) from error
+        yield tasks[future]
 
 
 @contextmanager

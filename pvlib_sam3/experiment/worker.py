@@ -19,6 +19,7 @@ from pvlib_sam3.experiment.jobs import Job
 from pvlib_sam3.experiment.records import is_done, write_record
 from pvlib_sam3.experiment.scoring import predict
 from pvlib_sam3.experiment.training import Trainer
+from pvlib_sam3.files import remove_partials
 from pvlib_sam3.metrics import count_pixels
 from pvlib_sam3.models.backbone import Backbone, Head
 from pvlib_sam3.models.cache import FeatureCache
@@ -40,6 +41,7 @@ def execute(job: Job, advance: Callable[[int], object] = int) -> None:
     with _ONE_AT_A_TIME, FileLock(job.folder / ".lock"):
         if is_done(job):
             return
+        remove_partials(job.folder)
         study, run = job.study, job.run
         test = _tiles(job, job.test)
         if run.condition and study.controls:

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from pvlib_sam3.errors import StudyError
 from pvlib_sam3.mapping.chunks import Chunk
 from pvlib_sam3.mapping.inference import predict_chunk
 from pvlib_sam3.mapping.network import Network, Predict
@@ -53,20 +52,13 @@ def _run_here(tasks: Sequence[Task], network: Network) -> Iterator[Task]:
 
 
 def _run_on_cluster(tasks: Sequence[Task], network: Network, workers: int | str) -> Iterator[Task]:
-    from pvlib_sam3.experiment.cluster import connect, distributed  # says how to get Dask if it is absent
+    from pvlib_sam3.experiment.cluster import as_finished, connect  # Dask is an extra
 
     run = uuid.uuid4().hex
     with connect(workers) as client:
-        futures = {client.submit(_run_on_worker, task, network, run, pure=False): task for task in tasks}
-        for future in distributed.as_completed(futures):
-            try:
-                future.result()
-            except distributed.KilledWorker as error:
-                raise StudyError(
-                    "One chunk has killed several workers, most likely by using up their memory. "
-                    "Finished chunks are kept: rerun with fewer or larger workers."
-                ) from error
-            yield futures[future]
+        yield from as_finished(
+            {client.submit(_run_on_worker, task, network, run, pure=False): task for task in tasks}
+        )
 
 
 def _run_on_worker(task: Task, network: Network, run: str) -> None:

@@ -10,7 +10,7 @@ from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
-from pvlib_sam3.files import atomic, key_of
+from pvlib_sam3.files import atomic, key_of, remove_partials
 from pvlib_sam3.models.backbone import Backbone, Features, join
 from pvlib_sam3.tile import Tile
 
@@ -32,6 +32,8 @@ class FeatureCache:
         self._in_use: set[str] = set()
         self._full = False
         (folder / "locks").mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "locks" / "size"):
+            remove_partials(folder)
 
     def reserve(self, tiles: Iterable[Tile]) -> None:
         """Name the tiles that are about to be used again and again."""

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import roi_align
+from transformers.models.sam3.modeling_sam3 import box_cxcywh_to_xyxy, inverse_sigmoid
 
 from pvlib_sam3.models.backbone import to_image, to_tokens
 
@@ -78,17 +79,39 @@ def detect(
     model: Any, fused: Tensor, positions: Tensor, prompts: Tensor, keep: Tensor
 ) -> tuple[Tensor, Tensor]:
     """(B, Q, C) object queries and the (B, Q) log of query score x presence."""
-    side = math.isqrt(fused.shape[1])
-    found = model.detr_decoder(
-        vision_features=fused,
-        text_features=prompts,
-        vision_pos_encoding=positions,
-        text_mask=_attention_mask(keep),
-        spatial_shapes=torch.tensor([[side, side]]),
+    decoder = model.detr_decoder
+    tokens = torch.cat([decoder.presence_token.weight, decoder.query_embed.weight]).expand(len(fused), -1, -1)
+    boxes = decoder.reference_points.weight.sigmoid().expand(len(fused), -1, -1)
+    for layer in decoder.layers:
+        tokens = layer(
+            tokens,
+            query_pos=decoder.ref_point_head(decoder.position_encoding.encode_boxes(boxes)),
+            text_features=prompts,
+            vision_features=fused,
+            vision_pos_encoding=positions,
+            text_cross_attn_mask=_attention_mask(keep),
+            vision_cross_attn_mask=_box_bias(decoder, boxes, math.isqrt(fused.shape[1])),
+        )
+        queries = decoder.output_layer_norm(tokens[:, 1:])
+        boxes = (decoder.box_head(queries.detach()) + inverse_sigmoid(boxes)).sigmoid()
+    limit = decoder.clamp_presence_logit_max_val
+    presence = decoder.presence_head(decoder.presence_layer_norm(tokens[:, 0])).clamp(-limit, limit)
+    scores = model.dot_product_scoring(queries[None], prompts, keep)[0, ..., 0]
+    return queries, F.logsigmoid(scores.float()) + F.logsigmoid(presence.float())
+
+
+def _box_bias(decoder: Any, boxes: Tensor, side: int) -> Tensor:
+    """(B, heads, 1 + Q, L) pull of each query towards its box, written once and in its final layout."""
+    edges = box_cxcywh_to_xyxy(boxes)[:, :, None]
+    offsets = 8 * (torch.arange(side, device=boxes.device)[:, None] / side - edges)
+    offsets = offsets.sign() * (offsets.abs() + 1).log2() / 3
+    across, down = (
+        F.pad(
+            embed(offsets[..., axis::2]).permute(0, 3, 1, 2), (0, 0, 1, 0)
+        ).contiguous()  # none for presence
+        for axis, embed in enumerate((decoder.box_rpb_embed_x, decoder.box_rpb_embed_y))
     )
-    queries = found.intermediate_hidden_states[-1:]
-    scores = model.dot_product_scoring(queries, prompts, keep)[0, ..., 0]
-    return queries[0], F.logsigmoid(scores.float()) + F.logsigmoid(found.presence_logits[-1].float())
+    return (down[..., :, None] + across[..., None, :]).flatten(-2)
 
 
 def join_instances(decoder: Any, pixels: Tensor, queries: Tensor, log_scores: Tensor) -> Tensor:
