@@ -88,7 +88,7 @@ def _execute(notebook: Path, folder: Path, failed_folder: Path) -> None:
         except papermill.PapermillExecutionError as error:
             failed.write_bytes(running.read_bytes())
             cause = " ".join(error.evalue.split())
-            if error.ename not in {kind.__name__ for kind in (StudyError, *StudyError.__subclasses__())}:
+            if error.ename not in ("StudyError", "DataAbsent", "CheckpointAbsent"):
                 cause = f"{error.ename}: {cause} (the traceback is in {failed})"
             raise StudyError(f"{notebook.name} failed: {cause}") from None
         except DeadKernelError:

@@ -75,7 +75,7 @@ class Design(Section):
 
     @model_validator(mode="after")
     def _sizes_fit(self) -> Self:
-        for grid in (self, *self.reduced.values()):
+        for grid in (Reduced(), *self.reduced.values()):
             _check_grid(grid.train_sizes or self.train_sizes, grid.seeds or self.seeds, self.split)
         return self
 
@@ -105,7 +105,7 @@ class Controls(Section):
 
     loosen: PositiveFloat = 0.25  # each side moves out by this share of the box
     shift: PositiveFloat = 0.25  # the box moves by this share of its size
-    missing: float = Field(0.25, gt=0, le=1)  # chance that a box is dropped
+    missing: float = Field(default=0.25, gt=0, le=1)  # chance that a box is dropped
     spurious: PositiveInt = 1  # boxes added to each tile, away from PV
     unrelated_phrase: Phrase = "swimming pool"
 

@@ -32,7 +32,7 @@ class Cropper:
         generator = self.generator
         if generator.random() < self.adaptation.pv_free_share:
             for _ in range(_PV_FREE_TRIES):
-                tile = self.tiles[generator.integers(len(self.tiles))]
+                tile = self.tiles[int(generator.integers(len(self.tiles)))]
                 side = len(tile.mask) // 2
                 x0, y0 = generator.integers(0, len(tile.mask) - side + 1, 2)
                 if not tile.mask[y0 : y0 + side, x0 : x0 + side].any():
@@ -48,7 +48,7 @@ class Cropper:
 
     def _crop(self, tile: Tile, centre: np.ndarray, side: int) -> Tile:
         generator, augment = self.generator, self.adaptation.augment
-        angle, scale = generator.integers(4) * np.pi / 2, 1.0
+        angle, scale = int(generator.integers(4)) * np.pi / 2, 1.0
         if augment and generator.random() > _UNWARPED_SHARE:
             angle, scale = generator.uniform(0, 2 * np.pi), np.exp(generator.uniform(*np.log(SCALES)))
         turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 
@@ -125,3 +127,10 @@ def test_a_step_never_waits_for_the_device(name, request):
     assert any(each.grad is not None for each in head.mask_decoder.parameters())
     with pytest.raises(RuntimeError, match="meta"):
         loss.item()
+
+
+def test_the_compile_setting_gives_the_same_logits(sam3, monkeypatch):
+    # The eager backend traces the same graph, and needs no C++ compiler.
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
+    compiled = Sam3(sam3.settings, sam3.device, compile=True)
+    assert torch.allclose(*(logits(each.head("hybrid", PHRASE)) for each in (compiled, sam3)), atol=1e-5)
