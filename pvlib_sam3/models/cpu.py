@@ -13,7 +13,6 @@ from torch.overrides import TorchFunctionMode
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _MANY_ROWS = 512
 _LONG_SEQUENCE = 2048
-_MAX_KEPT_SHARES = 2**29  # a layer's, for the backward pass: 1 GB, enough for the paper's batch of 2
 _QUERIES_PER_CHUNK = 648  # their scores against 5,184 keys stay in the processor's cache
 
 
@@ -22,7 +21,7 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)  # never
 
 
 class CpuKernels(TorchFunctionMode):
@@ -68,12 +67,8 @@ class ChunkedAttention(torch.autograd.Function):
         query, key, value = (each.flatten(0, 1).contiguous() for each in (query, key, value))
         ctx.save_for_backward(query, key, value)
         output = torch.empty_like(query)
-        keep = any(ctx.needs_input_grad) and query.shape[:2].numel() * key.shape[1] <= _MAX_KEPT_SHARES
-        ctx.kept = []
         for head, rows in _chunks(query):
-            shares = (query[head, rows] @ key[head].T).softmax(-1)
-            torch.mm(shares, value[head], out=output[head, rows])
-            ctx.kept.append(shares if keep else None)
+            torch.mm((query[head, rows] @ key[head].T).softmax(-1), value[head], out=output[head, rows])
         return output.unflatten(0, ctx.shape)
 
     @staticmethod
@@ -83,8 +78,7 @@ class ChunkedAttention(torch.autograd.Function):
         d_query = torch.empty_like(query)
         d_key, d_value = (torch.zeros(each.mT.shape) for each in (key, value))
         for head, rows in _chunks(query):
-            if (shares := ctx.kept.pop(0)) is None:
-                shares = (query[head, rows] @ key[head].T).softmax(-1)
+            shares = (query[head, rows] @ key[head].T).softmax(-1)
             d_shares = d_output[head, rows] @ value[head].T
             d_scores = torch.ops.aten._softmax_backward_data(d_shares, shares, -1, shares.dtype)
             torch.mm(d_scores, key[head], out=d_query[head, rows])
