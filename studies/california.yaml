@@ -51,7 +51,15 @@ external:
   - name: bdappv
 
 automatic:
-  baseline: {unet: resnet18, steps: 6000, learning_rate: 1e-3, encoder_learning_rate: 3e-4}
+  baseline: {unet: resnet18, steps: 5000, learning_rate: 1e-3, encoder_learning_rate: 3e-4}
+  trials:
+    the recipe: {steps: 120}
+    no augmentation: {steps: 120, augment: false}
+    no PV-free crops: {steps: 120, pv_free_share: 0}
+    frozen encoder: {steps: 120, encoder_learning_rate: 0}
+    U-Net ResNet-18: {steps: 500, unet: resnet18, learning_rate: 1e-3, encoder_learning_rate: 3e-4}
+    U-Net ResNet-18 faster: {steps: 500, unet: resnet18, learning_rate: 3e-3, encoder_learning_rate: 2e-3}
+    U-Net ResNet-50: {steps: 270, unet: resnet50, learning_rate: 3e-3, encoder_learning_rate: 2e-3}
   unseen: oxnard_modesto
   no_pv: {source: south_tyrol, path: no_pv, gsd_m: 0.137}
   scene: {source: south_tyrol, path: village.tif}

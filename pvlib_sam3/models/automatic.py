@@ -21,6 +21,7 @@ class Adapted(Head):
         self.backbone = backbone
         self.encoder = backbone.trainable_encoder() if train_encoder else backbone.encoder
         self.decoder = backbone.head("text", phrase, backbone.head("text", phrase).weights())
+        self.scoring_batch_size = self.decoder.scoring_batch_size
 
     def decode(self, features: Features, boxes: Sequence[np.ndarray], size: Size) -> Tensor:
         return self.decoder.decode(self.backbone.encode_with(self.encoder, features["images"]), boxes, size)

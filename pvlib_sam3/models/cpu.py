@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _MANY_ROWS = 512
 _LONG_SEQUENCE = 2048
+_FEW_SCORES = 2**24
 _QUERIES_PER_CHUNK = 648  # their scores against 5,184 keys stay in the processor's cache
 
 
@@ -37,7 +38,8 @@ class CpuKernels(TorchFunctionMode):
             query, key, value = args
             if min(query.shape[-2], key.shape[-2]) >= _LONG_SEQUENCE:
                 return ChunkedAttention.apply(*args, kwargs["scale"])
-            if query.requires_grad:  # the fused kernel's backward pass is slower than the products
+            # The fused kernel wins only in a forward pass whose scores would not fit the cache.
+            if query.requires_grad or query.shape[:-1].numel() * key.shape[-2] <= _FEW_SCORES:
                 return (query * kwargs["scale"] @ key.mT).softmax(-1) @ value
         return func(*args, **kwargs)
 

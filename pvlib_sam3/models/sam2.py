@@ -11,13 +11,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer, Sam2ImageProcessor, Sam2Model
 
-from pvlib_sam3.models.backbone import NOTHING, Backbone, Features, Head, Pipeline, Size, to_image, to_tokens
+from pvlib_sam3.models.backbone import NOTHING, Backbone, Features, Head, Pipeline, Size, to_image
 from pvlib_sam3.models.boxes import sam2_corners
 from pvlib_sam3.models.checkpoints import locate
 from pvlib_sam3.models.cpu import CpuKernels
 from pvlib_sam3.models.device import autocast
 from pvlib_sam3.models.pretrained import load_frozen
 from pvlib_sam3.models.sam2_decoder import decode_masks, group_by_cell
+from pvlib_sam3.models.sam2_encoder import encode_levels
 from pvlib_sam3.settings import BackboneSettings, Prompt
 
 CELL_PX = 16  # input pixels per cell of the image embedding
@@ -48,15 +49,14 @@ class Sam2(Backbone):
             input_data_format="channels_last",
             return_tensors="pt",
         ).pixel_values.to(self.device)
-        decoder = self.model.mask_decoder
         with autocast(self.device, self.dtype), CpuKernels():
-            fine, middle, coarse = encoder(pixels).fpn_hidden_states
-            fine, middle = decoder.conv_s0(fine), decoder.conv_s1(middle)
+            levels = encode_levels(encoder, self.model.mask_decoder, pixels)
+        fine, middle, coarse = (level.flatten(1, 2) for level in levels)
         no_prompt = self.model.no_memory_embedding + self.model.prompt_encoder.no_mask_embed.weight
         features = {
-            "image": to_tokens(coarse) + no_prompt,
-            "middle": group_by_cell(to_tokens(middle), doublings=1),
-            "fine": group_by_cell(to_tokens(fine), doublings=2),
+            "image": coarse + no_prompt,
+            "middle": group_by_cell(middle, doublings=1),
+            "fine": group_by_cell(fine, doublings=2),
         }
         return {name: level.to(self.dtype).contiguous() for name, level in features.items()}
 
