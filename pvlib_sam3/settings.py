@@ -74,11 +74,11 @@ class Recipe:
 class Adaptation:
     """How a fully automatic model is trained. This goes beyond the paper."""
 
-    steps: int = 2000
+    steps: int = 1500
     learning_rate: float = 4e-4
     encoder_learning_rate: float = 1e-4  # 0 freezes the encoder
     augment: bool = True  # rotation, scale and colour; flips and crops are always on
-    pv_free_share: float = 0.3  # of the small crops
+    pv_free_share: float = 0.15  # of the small crops
     unet: str | None = None  # a timm encoder, such as resnet18: train a U-Net on it instead of SAM
 
     def __post_init__(self) -> None:

@@ -51,15 +51,16 @@ external:
   - name: bdappv
 
 automatic:
-  baseline: {unet: resnet18, steps: 5000, learning_rate: 1e-3, encoder_learning_rate: 3e-4}
+  # Its steps take as long as the default recipe's.
+  baseline: {unet: resnet18, steps: 5600, learning_rate: 1e-3, encoder_learning_rate: 3e-4}
   trials:
-    the recipe: {steps: 120}
-    no augmentation: {steps: 120, augment: false}
-    no PV-free crops: {steps: 120, pv_free_share: 0}
-    frozen encoder: {steps: 120, encoder_learning_rate: 0}
-    U-Net ResNet-18: {steps: 500, unet: resnet18, learning_rate: 1e-3, encoder_learning_rate: 3e-4}
-    U-Net ResNet-18 faster: {steps: 500, unet: resnet18, learning_rate: 3e-3, encoder_learning_rate: 2e-3}
-    U-Net ResNet-50: {steps: 270, unet: resnet50, learning_rate: 3e-3, encoder_learning_rate: 2e-3}
+    SAM: &trial {steps: 120, pv_free_share: 0.3}
+    SAM no augmentation: {<<: *trial, augment: false}
+    SAM no PV-free crops: {<<: *trial, pv_free_share: 0}
+    SAM frozen encoder: {<<: *trial, encoder_learning_rate: 0}
+    U-Net: &unet {<<: *trial, steps: 500, unet: resnet18, learning_rate: 1e-3, encoder_learning_rate: 3e-4}
+    U-Net higher rates: &higher {<<: *unet, learning_rate: 3e-3, encoder_learning_rate: 2e-3}
+    U-Net ResNet-50: {<<: *higher, steps: 270, unet: resnet50}
   unseen: oxnard_modesto
   no_pv: {source: south_tyrol, path: no_pv, gsd_m: 0.137}
   scene: {source: south_tyrol, path: village.tif}
