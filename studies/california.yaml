@@ -52,7 +52,7 @@ external:
 
 automatic:
   # Its steps take as long as the default recipe's.
-  baseline: {unet: resnet18, steps: 5600, learning_rate: 1e-3, encoder_learning_rate: 3e-4}
+  baseline: {unet: resnet18, steps: 6400, learning_rate: 1e-3, encoder_learning_rate: 3e-4}
   trials:
     SAM: &trial {steps: 120, pv_free_share: 0.3}
     SAM no augmentation: {<<: *trial, augment: false}

@@ -15,7 +15,7 @@ from pvlib_sam3.errors import StudyError
 from pvlib_sam3.experiment.grid import progress_bar
 from pvlib_sam3.experiment.jobs import backbone_identity
 from pvlib_sam3.experiment.records import remembered_masks
-from pvlib_sam3.files import atomic, key_of, write_json
+from pvlib_sam3.files import atomic, key_of, remove_partials, write_json
 from pvlib_sam3.models.card import MODEL_FILES, ModelCard, read_card
 from pvlib_sam3.models.checkpoints import fingerprint
 from pvlib_sam3.settings import SEED_PHRASE, Adaptation
@@ -45,6 +45,7 @@ def train_automatic(study: Study, recipe: Adaptation) -> Path:
     folder = folder_for(study, asdict(recipe))
     with FileLock(folder / ".lock"):
         if not (folder / "model.json").exists():
+            remove_partials(folder)
             _train(study, recipe, folder)
     return folder
 
