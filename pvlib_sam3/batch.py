@@ -117,6 +117,7 @@ def _own_kernel(study: Study) -> Iterator[None]:
         spec = Path(scratch, "kernels", KERNEL, "kernel.json")
         spec.parent.mkdir(parents=True)
         command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        command.append("--log-level=CRITICAL")  # it logs its own orderly shutdown as an error
         spec.write_text(json.dumps({"argv": command, "display_name": KERNEL, "language": "python"}))
         with patch.dict(os.environ, {"JUPYTER_PATH": scratch, PRIVATE_VARIABLE: study.private_json()}):
             yield

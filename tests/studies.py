@@ -15,7 +15,10 @@ def write_manifest(folder, primary="scenes"):
 
     def generated(seed, **flights):
         flights = [{"name": name, "gsd_m": gsd_m} for name, gsd_m in flights.items()]
-        return {"generate": {"sites": 36, "site_px": 64, "seed": seed, "flights": flights}}
+        return {
+            "credit": "Generated credit",
+            "generate": {"sites": 36, "site_px": 64, "seed": seed, "flights": flights},
+        }
 
     manifest = yaml.safe_load((ROOT / "data_manifest.yaml").read_bytes())
     manifest["datasets"] |= {primary: generated(0, early=0.25, late=0.2), "town": generated(1, town=0.25)}

@@ -73,7 +73,7 @@ def test_the_papers_design_runs_whole(paper):
         f"C{n}" for n in range(1, 14)
     ]
     index = (paper / "index.html").read_text(encoding="utf-8")
-    assert "folders.queens" in index and "generated" in index
+    assert "Generated credit" in index and "folders.queens" in index and "generated" in index
     for notebook in find_notebooks(ROOT / "studies" / "paper.yaml"):
         assert f"html/{notebook.stem}.html" in index and (paper / "html" / f"{notebook.stem}.html").exists()
 

@@ -52,7 +52,7 @@ def ledger_section(folder: Path) -> str:
     tested = parts[parts.verdict != NOT_TESTABLE]
     if once := ", ".join(tested.claim[tested.seeds == 1].unique()):
         lines.append(
-            f"Settings behind {once} were trained with one seed. Their training noise is estimated from "
+            f"Some settings behind {once} were trained with one seed. Their training noise is estimated from "
             "other settings on the same data, so these intervals are less sure than the rest."
         )
     return "\n\n".join(lines)
