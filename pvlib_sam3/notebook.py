@@ -1,5 +1,6 @@
 """The first step of every notebook that trains or scores."""
 
+import warnings
 from pathlib import Path
 
 import pandas as pd
@@ -15,6 +16,7 @@ from pvlib_sam3.study import Study, load_study
 
 def open_study(study_file: str | Path, out: str | Path) -> tuple[Study, Report]:
     """Prepares and describes the primary data, so that a notebook that runs alone still names it rightly."""
+    warnings.filterwarnings("ignore", "IProgress not found")  # our progress bars are text, and need no widget
     study = load_study(study_file)
     record_acquisitions(out, "primary", study, prepare(study, study.data))
     return study, Report(out, study)

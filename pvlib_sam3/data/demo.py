@@ -15,7 +15,7 @@ from pvlib_sam3.data.scenery import Patch, draw_site, photograph
 from pvlib_sam3.data.store import build_once
 from pvlib_sam3.files import key_of
 
-VERSION = 1  # raise it whenever the same settings would draw other scenes
+VERSION = 2  # raise it whenever the same settings would draw other scenes
 CRS = "EPSG:32636"
 FIRST_SITE_M = (600_250, 3_400_250)
 SPACING_M = 500  # one site in the middle of each default block
@@ -40,10 +40,12 @@ def generate(name: str, scenes: Scenes, work_dir: Path) -> tuple[Path, list[Acqu
 def _write(scenes: Scenes, folder: Path) -> None:
     extent_m = scenes.site_px * max(flight.gsd_m for flight in scenes.flights)
     columns = math.ceil(math.sqrt(scenes.sites))
+    # Scenes of another seed lie elsewhere, so that one can be the transfer source of another.
+    first_site_m = np.add(FIRST_SITE_M, (0, 100_000 * (scenes.seed % 40)))
     spacing_m = SPACING_M * math.ceil(extent_m / SPACING_M)
     sites = [
         (
-            FIRST_SITE_M + spacing_m * np.array([index % columns, index // columns]),
+            first_site_m + spacing_m * np.array([index % columns, index // columns]),
             draw_site(extent_m, scenes.array_m2, np.random.default_rng([scenes.seed, 0, index])),
         )
         for index in range(scenes.sites)

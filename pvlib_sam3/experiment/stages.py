@@ -5,7 +5,7 @@ from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.tileset import TileSet
 from pvlib_sam3.errors import DataAbsent
 from pvlib_sam3.experiment.grid import run_grid
-from pvlib_sam3.experiment.jobs import Job
+from pvlib_sam3.experiment.jobs import Job, bind
 from pvlib_sam3.experiment.plan import Run, grid_runs, selection_runs
 from pvlib_sam3.experiment.records import collect
 from pvlib_sam3.phrases.candidates import kept_phrases
@@ -42,6 +42,8 @@ def external_sets(study: Study) -> tuple[dict[str, list[TileSet]], dict[str, str
 
 def check_designs(study: Study) -> None:
     """Raise now what an external set or a grid would raise only after hours of training."""
-    external_sets(study)
+    _, absent = external_sets(study)
     for design in study.designs:
-        grid_runs(study, design, SEED_PHRASE)
+        runs = grid_runs(study, design, SEED_PHRASE)
+        if design.name not in absent:
+            bind(study, runs, fingerprint="")  # which refuses a transfer source that leaks

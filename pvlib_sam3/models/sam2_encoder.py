@@ -48,11 +48,11 @@ def _block(block: Any, cells: Tensor) -> Tensor:
 def _attend(attention: Any, cells: Tensor, shrink: int) -> Tensor:
     query, key, value = attention.qkv(cells).chunk(3, dim=-1)
     query = _pool(query, shrink)
-    heads = [
+    queries, keys, values = (
         each.flatten(1, 2).unflatten(-1, (attention.num_attention_heads, -1)).transpose(1, 2)
         for each in (query, key, value)
-    ]
-    attended = F.scaled_dot_product_attention(*heads, scale=attention.scale)
+    )
+    attended = F.scaled_dot_product_attention(queries, keys, values, scale=attention.scale)
     return attention.proj(attended.transpose(1, 2).reshape(query.shape))
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.experiment.jobs import tile_steps
+from pvlib_sam3.experiment.jobs import bind, tile_steps
 from pvlib_sam3.experiment.plan import control_runs, grid_runs, keeping_text_encoder, selection_runs
 from pvlib_sam3.study import load_study
 from tests.studies import ROOT
@@ -54,3 +54,9 @@ def test_only_models_that_are_built_on_keep_their_text_encoder():
     kept = keeping_text_encoder(study, runs)
     assert kept == {run.source for run in runs if run.source and run.prompt != "box"} and len(kept) == 12
     assert {run.source for run in control_runs(study, "panels") if run.phrase} <= kept
+
+
+def test_the_demo_binds_to_its_scenes_without_a_leak():
+    study = shipped("demo")
+    jobs = bind(study, grid_runs(study, study.external[0], "panels"), "weights")
+    assert {job.source.tiles.dataset for job in jobs if job.source} == {"demo"}
