@@ -7,7 +7,7 @@ import pandas as pd
 from pvlib_sam3.analysis.bootstrap import Bootstrap, Estimate, combine
 from pvlib_sam3.analysis.evidence import common_sizes
 
-REAL, DERIVED = "between real acquisitions", "within derived acquisitions"
+REAL, DERIVED = "between separate acquisitions", "within derived acquisitions"
 
 
 def resolution_series(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
