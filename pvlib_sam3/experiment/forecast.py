@@ -49,6 +49,8 @@ def forecast(study: Study) -> str:
         f"features (cache_gb), of which the largest acquisition needs {table.features_gb['total']:.1f} GB.",
         _time_left(study, stages),
     ]
+    if study.automatic:
+        lines.append("The automatic models and the detector of notebook 08 are not counted.")
     return "\n".join(lines + list(dict.fromkeys(stage.note for stage in stages if stage.note)))
 
 
