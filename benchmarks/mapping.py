@@ -15,7 +15,8 @@ from rasterio.windows import Window
 from benchmarks.timing import Row, isolated, seconds
 from pvlib_sam3.data.rasters import windows
 from pvlib_sam3.mapping.network import Network, Predict
-from pvlib_sam3.mapping.run import DEFAULTS, Summary, map_raster
+from pvlib_sam3.mapping.options import DEFAULTS
+from pvlib_sam3.mapping.run import Summary, map_raster
 from pvlib_sam3.settings import SEED_PHRASE, Adaptation, BackboneSettings
 from pvlib_sam3.study import Machine
 

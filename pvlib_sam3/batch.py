@@ -23,6 +23,7 @@ from pvlib_sam3.templates import shipped
 
 KERNEL = "pvlib-sam3-batch"
 OVERVIEW = "00_overview.ipynb"
+USER_ERRORS = {StudyError.__name__, *(kind.__name__ for kind in StudyError.__subclasses__())}
 # Notebooks run inside the report folder, so no local path shows in them.
 PARAMETERS = {"STUDY": "study.yaml", "RESULTS": ".", "OUT": "."}
 
@@ -88,7 +89,7 @@ def _execute(notebook: Path, folder: Path, failed_folder: Path) -> None:
         except papermill.PapermillExecutionError as error:
             failed.write_bytes(running.read_bytes())
             cause = " ".join(error.evalue.split())
-            if error.ename not in ("StudyError", "DataAbsent", "CheckpointAbsent"):
+            if error.ename not in USER_ERRORS:
                 cause = f"{error.ename}: {cause} (the traceback is in {failed})"
             raise StudyError(f"{notebook.name} failed: {cause}") from None
         except DeadKernelError:
@@ -105,6 +106,8 @@ def _for_readers(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
     for cell in notebook.cells:
         cell.metadata.pop("papermill", None)
         cell.metadata.pop("execution", None)
+        if "injected-parameters" in cell.metadata.get("tags", []):
+            cell.id = "injected-parameters"  # a random one would make every rerun differ
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
     return notebook

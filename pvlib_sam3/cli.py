@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from pvlib_sam3.errors import StudyError
+from pvlib_sam3.mapping.options import DEFAULTS, Options
 from pvlib_sam3.settings import Prompt
 
 app = typer.Typer(
@@ -151,9 +152,13 @@ def map_(
         Path | None, typer.Option(metavar="FILE", help="Also write a probability COG.")
     ] = None,
     gsd: Gsd = None,
-    kwp_per_m2: Annotated[float, typer.Option(help="Power density.")] = 0.2,
-    overlap: Annotated[int, typer.Option(metavar="PX", help="The least overlap of windows.")] = 32,
-    min_area: Annotated[float, typer.Option(metavar="M2", help="Drop smaller objects.")] = 1.0,
+    kwp_per_m2: Annotated[float, typer.Option(help="Power density.")] = DEFAULTS.kwp_per_m2,
+    overlap: Annotated[
+        int, typer.Option(metavar="PX", help="The least overlap of windows.")
+    ] = DEFAULTS.overlap_px,
+    min_area: Annotated[
+        float, typer.Option(metavar="M2", help="Drop smaller objects.")
+    ] = DEFAULTS.min_area_m2,
     crs: Annotated[str | None, typer.Option(help="For files with only a world file.")] = None,
     bands: Annotated[
         tuple[int, int, int] | None, typer.Option(metavar="R G B", help="For untagged files.")
@@ -162,7 +167,7 @@ def map_(
     settings: Settings = None,
 ) -> None:
     """Write one polygon per installation, and print the totals as JSON."""
-    from pvlib_sam3.mapping.run import Options, map_raster
+    from pvlib_sam3.mapping.run import map_raster
     from pvlib_sam3.mapping.saved import saved_network
     from pvlib_sam3.models.card import find_model
     from pvlib_sam3.study import load_machine

@@ -90,11 +90,10 @@ def _tidied(hint: Any, value: Any, key: tuple[str, ...]) -> Any:
         if origin is list and (isinstance(value, list) or (isinstance(value, str) and "," not in value)):
             items = value if isinstance(value, list) else [value]
             return [_tidied(arguments[0], each, (*key, str(index))) for index, each in enumerate(items)]
-        if isinstance(value, str) and origin is Literal:
-            choice = re.sub("[ -]", "_", value.strip().lower())
-            return choice if choice in arguments else value
+        if isinstance(value, str) and origin is Literal and (choice := _as_choice(value)) in arguments:
+            return choice
         if isinstance(value, str) and kind is int:
-            return _whole_number(value, key)
+            value = _whole_number(value, key)
     return value
 
 
@@ -115,6 +114,10 @@ def _may_be_blank(hint: Any) -> bool:
     return NoneType not in kinds and any(
         k is str or get_origin(k) in (list, dict) or _fields(k) for k in kinds
     )
+
+
+def _as_choice(text: str) -> str:
+    return re.sub("[ -]", "_", text.strip().lower())
 
 
 def _whole_number(text: str, key: tuple[str, ...]) -> str | int:

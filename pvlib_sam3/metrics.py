@@ -11,13 +11,17 @@ from pvlib_sam3.tile import Tile
 METRICS = ("precision", "recall", "f1", "iou")
 
 
+def sort_pixels(mask: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The true positives, false positives and false negatives of two bool masks."""
+    return mask & predicted, ~mask & predicted, mask & ~predicted
+
+
 def count_pixels(predictions: Iterable[tuple[Tile, np.ndarray]]) -> dict[str, list[int]]:
     """`tp`, `fp` and `fn` for each tile, leaving out nodata."""
     counts: dict[str, list[int]] = {"tp": [], "fp": [], "fn": []}
     for tile, predicted in predictions:
-        found, wanted = predicted & tile.valid, tile.mask & tile.valid
-        for name, pixels in ("tp", found & wanted), ("fp", found & ~wanted), ("fn", ~found & wanted):
-            counts[name].append(int(np.count_nonzero(pixels)))
+        for kind, pixels in zip(counts.values(), sort_pixels(tile.mask, predicted), strict=True):
+            kind.append(int(np.count_nonzero(pixels & tile.valid)))
     return counts
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pvlib_sam3.errors import StudyError
+from pvlib_sam3.errors import StudyError, check_format
 from pvlib_sam3.files import atomic, write_json
 from pvlib_sam3.metrics import METRICS, summarise
 from pvlib_sam3.study import Study, load_study
@@ -28,6 +28,7 @@ STAGE_NOTEBOOKS = {
     "automatic": "08_automatic_mapping",
 }
 FILLED_BOXES = "filled_boxes"
+DETECTED = "detected"  # the condition of runs whose boxes are not the ground truth's
 TRAINED = ("independent", "transfer")
 
 # Runs of one setting differ only in their seed.
@@ -159,7 +160,7 @@ class Results:
         if not (self.study.show_imagery and path.exists()):
             return None
         with np.load(path, allow_pickle=False) as saved:
-            _check_format(path, saved.get("format"))
+            check_format(path, saved.get("format"), FORMAT)
             return [
                 {key: saved[key][index].item() for key in ("prompt", "rank", "tile", "iou")}
                 | {key: saved[f"{key}_{index}"] for key in _GALLERY_ARRAYS}
@@ -186,11 +187,6 @@ def _path(folder: str | Path, name: str) -> Path:
     return Path(folder) / "records" / name
 
 
-def _check_format(path: Path, found: Any) -> None:
-    if str(found) != str(FORMAT):
-        raise StudyError(f"{path} has record format {found}; this version reads {FORMAT}. Rerun the study.")
-
-
 def _damaged(path: Path) -> StudyError:
     return StudyError(f"{path} is missing or damaged. Rerun the study to write it again.")
 
@@ -206,7 +202,7 @@ def _read_table(path: Path) -> pd.DataFrame:
         table = pq.ParquetFile(path).read()
     except (OSError, pa.ArrowException) as error:
         raise _damaged(path) from error
-    _check_format(path, (table.schema.metadata or {}).get(b"format", b"none").decode())
+    check_format(path, (table.schema.metadata or {}).get(b"format", b"none").decode(), FORMAT)
     return table.to_pandas()
 
 
@@ -219,5 +215,5 @@ def _read_json(path: Path) -> Any:
         saved = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise _damaged(path) from error
-    _check_format(path, saved.get("format") if isinstance(saved, dict) else None)
+    check_format(path, saved.get("format") if isinstance(saved, dict) else None, FORMAT)
     return saved["content"]

@@ -74,9 +74,11 @@ class Recipe:
 class Adaptation:
     """How a fully automatic model is trained. This goes beyond the paper."""
 
-    steps: int = 1500
+    steps: int = 3000
     learning_rate: float = 4e-4
     encoder_learning_rate: float = 1e-4  # 0 freezes the encoder
+    frozen_stages: int = 2  # the first of the four stages of SAM 2.1's encoder
+    align: bool = True  # learn how far the labels sit off the imagery
     augment: bool = True  # rotation, scale and colour; flips and crops are always on
     pv_free_share: float = 0.15  # of the small crops
     unet: str | None = None  # a timm encoder, such as resnet18: train a U-Net on it instead of SAM
@@ -86,5 +88,7 @@ class Adaptation:
             raise ValueError(
                 "steps and learning_rate must be above zero, and encoder_learning_rate not below"
             )
+        if not 0 <= self.frozen_stages <= 3:
+            raise ValueError("frozen_stages must be from 0 to 3")
         if not 0 <= self.pv_free_share < 1:
             raise ValueError("pv_free_share must be at least 0 and below 1")

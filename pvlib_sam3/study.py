@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from pvlib_sam3.config import Name, Section, apply_override, parse, read_yaml
 from pvlib_sam3.settings import PROMPTS, SEED_PHRASE, Adaptation, BackboneSettings, Prompt, Recipe
@@ -16,6 +24,7 @@ Regime = Literal["zero_shot", "independent", "transfer", "cross_domain"]
 Sizes = Annotated[list[PositiveInt], Field(min_length=1), AfterValidator(lambda sizes: sorted(set(sizes)))]
 Seeds = Annotated[list[NonNegativeInt], Field(min_length=1), AfterValidator(lambda seeds: sorted(set(seeds)))]
 Phrase = Annotated[str, Field(min_length=1, max_length=200)]
+_ANY_CASE = BeforeValidator(lambda word: str(word).lower())
 
 MAX_TRAININGS = 1_000  # training sizes times seeds, in one grid
 MAX_EPOCHS = 10_000
@@ -141,10 +150,10 @@ class Machine(Section):
         default_factory=lambda: Path(os.environ.get("PVLIB_SAM3_HOME", "~/.cache/pvlib-sam3")).expanduser()
     )
     cache_gb: PositiveFloat = 30.0
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), _ANY_CASE] = "auto"
     compile: bool = False
     # A number of local processes, "gpus" for one per local GPU, or a Dask scheduler's address.
-    workers: PositiveInt | Annotated[str, Field(pattern=r"^(gpus|\w+://.+)$")] | None = None
+    workers: PositiveInt | Literal["gpus"] | Annotated[str, Field(pattern=r"^\w+://.+$")] | None = None
 
 
 class Study(Machine):

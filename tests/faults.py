@@ -12,18 +12,34 @@ from pathlib import Path
 
 from pvlib_sam3.errors import StudyError
 
-STAGES = {"tiles": "preparation", "features": "encoding", "runs": "training"}  # by folder of work_dir
+# By folder of work_dir.
+STAGES = {"tiles": "preparation", "features": "encoding", "runs": "training", "automatic": "training"}
 REFUSED = 28  # the exit code of a run that said that the disk is full
 
 
-def start(study, stage=None, point=0, fault=None):
+def grid(study):
+    from pvlib_sam3.experiment.grid import run_grid
+    from pvlib_sam3.experiment.plan import grid_runs
+
+    run_grid(study, grid_runs(study, study.data, "solar panels"))
+
+
+def automatic_model(study):
+    from pvlib_sam3.automatic import adapt
+    from pvlib_sam3.automatic.models import train_automatic
+
+    adapt.STEPS_PER_EPOCH = 2
+    train_automatic(study, study.automatic.recipe)
+
+
+def start(study, stage=None, point=0, fault=None, work=grid):
     """A point is a file operation or a training step. `fault` is "kill" or "full_disk"."""
     # The server imports torch once, and has started no threads that would hang a fork.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
         ["pvlib_sam3.experiment.worker", "pvlib_sam3.models.sam3", "pvlib_sam3.data.demo"]
     )
-    process = context.Process(target=_run, args=(study, stage, point, fault), daemon=True)
+    process = context.Process(target=_run, args=(work, study, stage, point, fault), daemon=True)
     process.start()
     return process
 
@@ -38,12 +54,10 @@ def points_passed(study):
     return sum((Counter(json.loads(p.read_text())) for p in study.work_dir.glob("points-*.json")), Counter())
 
 
-def _run(study, faulty_stage, point, fault):
+def _run(work, study, faulty_stage, point, fault):
     import torch
 
     from pvlib_sam3.experiment import resume
-    from pvlib_sam3.experiment.grid import run_grid
-    from pvlib_sam3.experiment.plan import grid_runs
     from pvlib_sam3.experiment.training import Trainer
 
     passed, step = Counter(), Trainer.step
@@ -72,7 +86,7 @@ def _run(study, faulty_stage, point, fault):
     Trainer.step = counted_step
     sys.addaudithook(on_event)
     try:
-        run_grid(study, grid_runs(study, study.data, "solar panels"))
+        work(study)
     except (OSError, StudyError) as error:  # the command line prints these as one line
         if os.strerror(errno.ENOSPC) not in str(error):
             raise

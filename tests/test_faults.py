@@ -1,10 +1,11 @@
 import json
 import os
+import shutil
 
 import numpy as np
 import pytest
 
-from tests.faults import REFUSED, STAGES, finish, points_passed, start
+from tests.faults import REFUSED, STAGES, automatic_model, finish, points_passed, start
 from tests.studies import tiny_study
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs fork and SIGKILL")
@@ -38,7 +39,7 @@ def outcome(study):
 def interrupt(study, unbroken, fault, seed):
     """Meet the fault three times in each stage in turn, at random points, and yield each exit code."""
     rng = np.random.default_rng(seed)
-    for stage in STAGES.values():
+    for stage in dict.fromkeys(STAGES.values()):
         # A stage's faults let the later ones advance too, so each keeps within half of its points.
         points = np.sort(rng.choice(points_passed(unbroken)[stage] // 2, 3, replace=False)) + 1
         for gap in np.diff(points, prepend=0):
@@ -61,3 +62,30 @@ def test_two_processes_share_a_work_folder_and_do_everything_once(make_study, un
     assert outcome(study) == outcome(unbroken)
     assert points_passed(study)["steps"] == points_passed(unbroken)["steps"]
     assert points_passed(study)["preparation"] == points_passed(unbroken)["preparation"]
+
+
+def test_a_killed_automatic_training_resumes_to_the_same_model(tmp_path, tiny_checkpoint):
+    whole, broken = (
+        tiny_study(tmp_path / name, tiny_checkpoint, *SETTINGS, "automatic.recipe.steps=8") for name in "ab"
+    )
+    assert finish(start(whole, work=automatic_model)) == 0
+    for point, fault, exit_code in (6, "kill", -9), (2, "full_disk", REFUSED), (4, "kill", -9):
+        assert finish(start(broken, "training", point, fault, automatic_model)) == exit_code
+    assert finish(start(broken, work=automatic_model)) == 0
+
+    (first,), (second,) = (
+        study.work_dir.glob("automatic/*/weights.safetensors") for study in (whole, broken)
+    )
+    assert first.read_bytes() == second.read_bytes()
+    assert points_passed(broken)["steps"] < 8
+
+
+def test_cache_files_that_are_cut_short_are_made_again(make_study, unbroken):
+    study = make_study(*SETTINGS)
+    assert finish(start(study)) == 0
+    shutil.rmtree(study.work_dir / "runs")
+    cached = [*study.work_dir.glob("checkpoints/*"), *study.work_dir.glob("features/*.safetensors")]
+    for path in [*cached, study.work_dir / "features" / "bytes"]:
+        path.write_bytes(path.read_bytes()[: 20 * (path in cached)])
+    assert finish(start(study)) == 0
+    assert outcome(study) == outcome(unbroken)

@@ -25,6 +25,12 @@ def test_values_take_the_type_of_their_setting(tmp_path):
     assert (study.training.learning_rate, study.show_imagery) == (1e-4, False)
 
 
+@pytest.mark.parametrize(("typed", "workers"), [("GPUs", "gpus"), ("2", 2), ("tcp://Host:1", "tcp://Host:1")])
+def test_the_device_and_workers_may_be_in_any_case(tmp_path, typed, workers):
+    study = study_from(tmp_path, f"device: CUDA:1\nworkers: {typed}")
+    assert (study.device, study.workers) == ("cuda:1", workers)
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [

@@ -19,6 +19,7 @@ from pvlib_sam3.analysis.labels import METRIC_LABELS
 from pvlib_sam3.analysis.selection import ranking, s_score, selection_settings
 from pvlib_sam3.analysis.supervision import FEW_HUNDRED, remaining_gain
 from pvlib_sam3.analysis.verdicts import Part
+from pvlib_sam3.results import DETECTED
 from pvlib_sam3.settings import SEED_PHRASE
 
 GUIDED = ("box", "hybrid")
@@ -168,7 +169,7 @@ def _detector_supplies_boxes(e: Evidence) -> Iterator[Part]:
         yield Part(estimand.format("box"), None, data, "not run")
         return
     boot = Bootstrap(e.results.stage("automatic"))
-    text, detected = of_prompt(boot.settings, "text"), boot.settings[boot.settings.condition == "detected"]
+    text, detected = of_prompt(boot.settings, "text"), boot.settings[boot.settings.condition == DETECTED]
     for prompt in GUIDED:
         gain = boot.mean(of_prompt(detected, prompt)) - boot.mean(text)
         yield Part(estimand.format(prompt), gain, data, f"needs trained text and {prompt} models")

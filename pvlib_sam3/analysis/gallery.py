@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from pvlib_sam3.analysis.labels import prompt_label
 from pvlib_sam3.analysis.style import PAGE_WIDTH_IN
-from pvlib_sam3.metrics import metrics
+from pvlib_sam3.metrics import metrics, sort_pixels
 
 ERROR_COLOURS = {"found": "#FFFFFF", "false alarm": "#F0E442", "missed": "#CC79A7"}
 
@@ -38,9 +38,7 @@ def example_tiles(training: pd.DataFrame) -> pd.DataFrame:
 def paint_errors(image: np.ndarray, mask: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     """A darkened (H, W, 3) uint8 image as floats in 0..1, with `ERROR_COLOURS` laid over it."""
     painted = np.repeat(image.mean(axis=2, keepdims=True), 3, axis=2) / 255 * 0.45
-    mask, predicted = mask.astype(bool), predicted.astype(bool)
-    regions = (mask & predicted, ~mask & predicted, mask & ~predicted)
-    for region, colour in zip(regions, ERROR_COLOURS.values(), strict=True):
+    for region, colour in zip(sort_pixels(mask, predicted), ERROR_COLOURS.values(), strict=True):
         painted[region] = to_rgb(colour)
     return painted
 

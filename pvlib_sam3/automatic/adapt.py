@@ -2,23 +2,25 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pvlib_sam3.automatic.augment import Cropper
+from pvlib_sam3.automatic.augment import Crop, Cropper
 from pvlib_sam3.experiment.batches import Batch
 from pvlib_sam3.experiment.loss import segmentation_loss
 from pvlib_sam3.experiment.training import Trainer
-from pvlib_sam3.models.backbone import Head
+from pvlib_sam3.models.automatic import AutomaticHead
 from pvlib_sam3.settings import Adaptation, Recipe
 from pvlib_sam3.tile import Tile
 
 STEPS_PER_EPOCH = 50
 WHOLE_TILES, HALF_TILES = 2, 8  # to a batch: the same number of pixels
 _WARM_UP_SHARE = 0.05
+_OFFSET_RATE_PX = 0.02
 
 
 def anneal(trainer: Trainer, progress: float) -> None:
@@ -31,18 +33,26 @@ def anneal(trainer: Trainer, progress: float) -> None:
 
 
 class Adapter(Trainer):
-    def __init__(self, head: Head, adaptation: Adaptation, whole_tiles_only: bool) -> None:
+    head: AutomaticHead
+
+    def __init__(self, head: AutomaticHead, adaptation: Adaptation, whole_tiles_only: bool) -> None:
         """SAM3 takes every crop at one input size, so small crops would save it nothing."""
         self.adaptation, self.whole_tiles_only = adaptation, whole_tiles_only
         epochs = math.ceil(adaptation.steps / STEPS_PER_EPOCH)
-        recipe = Recipe(epochs, learning_rate=adaptation.learning_rate, focal_alpha=0.5, focal_weight=40)
-        super().__init__(head, recipe)
+        # With no focusing, the focal loss is cross-entropy, which leans less on doubtful labels.
+        recipe = Recipe(epochs, focal_gamma=0, focal_alpha=0.5, focal_weight=8)
+        super().__init__(head, replace(recipe, learning_rate=adaptation.learning_rate))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
+        offset = self.head.label_offset_px
         trained = {name: each for name, each in self.head.named_parameters() if each.requires_grad}
         encoder = [each for name, each in trained.items() if "encoder." in name]
-        rest = [each for name, each in trained.items() if "encoder." not in name]
-        return [{"params": rest}, {"params": encoder, "lr": self.adaptation.encoder_learning_rate}]
+        rest = [each for name, each in trained.items() if "encoder." not in name and each is not offset]
+        return [
+            {"params": rest},
+            {"params": encoder, "lr": self.adaptation.encoder_learning_rate},
+            {"params": [offset], "lr": _OFFSET_RATE_PX},
+        ]
 
     def draw(self, tiles: Sequence[Tile], generator: np.random.Generator, epoch: int) -> Iterable[list[Tile]]:
         """Small crops show more objects for the same work. Every third batch is whole tiles, as in use."""
@@ -55,9 +65,10 @@ class Adapter(Trainer):
 
     def objective(self, batch: Batch) -> Tensor:
         """The batch counts as one image, as in pooled scores, so crops without PV do not swamp Dice."""
-        logits, mask, valid = (
-            each.flatten(0, 1)[None] for each in (batch.logits(self.head), batch.mask, batch.valid)
-        )
+        axes = torch.from_numpy(np.stack([cast(Crop, crop).axes for crop in batch.tiles]))
+        offsets_px = axes.to(self.head.device, non_blocking=True) @ self.head.label_offset_px
+        logits = self.head.moved_logits(batch.features, batch.tiles[0].mask.shape, offsets_px)
+        logits, mask, valid = (each.flatten(0, 1)[None] for each in (logits, batch.mask, batch.valid))
         return segmentation_loss(logits, mask, valid, self.recipe)
 
     def before_update(self, epoch: int, index: int) -> None:

@@ -1,6 +1,7 @@
 """Random crops of the training tiles, turned, scaled and recoloured."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -16,6 +17,11 @@ _UNWARPED_SHARE = 0.4  # interpolation softens pixels, and real tiles are sharp
 _PV_FREE_TRIES = 8
 
 
+@dataclass(frozen=True, eq=False)
+class Crop(Tile):
+    axes: np.ndarray  # (2, 2) float32: turns a step in the tile's pixels into one in the crop's
+
+
 class Cropper:
     def __init__(self, tiles: Sequence[Tile], adaptation: Adaptation, generator: np.random.Generator) -> None:
         self.tiles, self.adaptation, self.generator = tiles, adaptation, generator
@@ -23,11 +29,11 @@ class Cropper:
         weights = np.sqrt(np.maximum([tile.mask.sum() for tile in tiles], 100))
         self.chances = weights / weights.sum()
 
-    def whole(self) -> Tile:
+    def whole(self) -> Crop:
         tile = self._weighted_tile()
         return self._crop(tile, np.array(tile.mask.shape[::-1]) / 2, len(tile.mask))
 
-    def half(self) -> Tile:
+    def half(self) -> Crop:
         """Half a tile across: around PV, or with the recipe's chance on ground that has none."""
         generator = self.generator
         if generator.random() < self.adaptation.pv_free_share:
@@ -46,13 +52,14 @@ class Cropper:
     def _weighted_tile(self) -> Tile:
         return self.tiles[self.generator.choice(len(self.tiles), p=self.chances)]
 
-    def _crop(self, tile: Tile, centre: np.ndarray, side: int) -> Tile:
+    def _crop(self, tile: Tile, centre: np.ndarray, side: int) -> Crop:
         generator, augment = self.generator, self.adaptation.augment
         angle, scale = int(generator.integers(4)) * np.pi / 2, 1.0
         if augment and generator.random() > _UNWARPED_SHARE:
             angle, scale = generator.uniform(0, 2 * np.pi), np.exp(generator.uniform(*np.log(SCALES)))
         turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-        linear = turn * (generator.choice([-1, 1]), 1) * side / scale / len(tile.mask)
+        to_tile = turn * (generator.choice([-1, 1]), 1) / scale
+        linear = to_tile * side / len(tile.mask)
         theta = torch.tensor(np.c_[linear, 2 * centre / len(tile.mask) - 1][None], dtype=torch.float32)
         layers = (
             torch.from_numpy(np.dstack([tile.image, tile.mask, tile.valid])).permute(2, 0, 1)[None].float()
@@ -63,7 +70,8 @@ class Cropper:
         if augment:
             image = _recolour(image / 255, generator) * 255
         pixels = image.round().clamp(0, 255).byte().permute(1, 2, 0).contiguous().numpy()
-        return Tile(tile.name, pixels, mask & valid, valid, tile.boxes[:0])
+        axes = np.linalg.inv(to_tile).astype(np.float32)
+        return Crop(tile.name, pixels, mask & valid, valid, tile.boxes[:0], axes)
 
 
 def _recolour(image: Tensor, generator: np.random.Generator) -> Tensor:

@@ -22,11 +22,11 @@ from pvlib_sam3.experiment.records import read_predictions, score_rows
 from pvlib_sam3.experiment.stages import chosen_phrase
 from pvlib_sam3.files import key_of
 from pvlib_sam3.metrics import count_pixels, summarise
+from pvlib_sam3.results import DETECTED
 from pvlib_sam3.settings import Adaptation
 from pvlib_sam3.study import Automatic, Study
 from pvlib_sam3.tile import Tile
 
-DETECTED = "detected"  # the condition of runs whose boxes are not the ground truth's
 OBJECT_COUNTS = ["objects_tp", "objects_fp", "objects_fn"]
 
 
@@ -61,12 +61,11 @@ class Validation:
 
 def validation_ground(study: Study, automatic: Automatic) -> Validation:
     """The primary validation tiles, and all tiles of the `unseen` set if it is here."""
-    primary = training_tiles(study)
-    ground = {"validation": [primary.read(name) for name in primary.names("validation")]}
+    ground = {"validation": training_tiles(study).read_split("validation")}
     if automatic.unseen:
         with suppress(DataAbsent):
             unseen = prepare(study, study.design(automatic.unseen))[0]
-            ground["unseen"] = [unseen.read(name) for split in MAIN_SPLITS for name in unseen.names(split)]
+            ground["unseen"] = [tile for split in MAIN_SPLITS for tile in unseen.read_split(split)]
     return Validation(study, {name: tiles for name, tiles in ground.items() if tiles})
 
 

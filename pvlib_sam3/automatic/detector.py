@@ -46,19 +46,16 @@ class Detector(Head):
             return self.layers(self.backbone.feature_map(features)).float()
 
     def propose(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Each cell's (B, L) score logit and (B, L, 4) box, and its (L, 2) centre, in tile pixels."""
+        """Each cell's (B, L) score logit, (B, L, 4) box and (L, 2) centre (on the CPU), in tile pixels."""
         size = batch.tiles[0].mask.shape
         output = self.decode(batch.features, [], size)
         cell_px = size[0] / output.shape[-1]
-        steps = (torch.arange(output.shape[-1], device=self.device) + 0.5) * cell_px
+        steps = (torch.arange(output.shape[-1]) + 0.5) * cell_px
         centres = torch.cartesian_prod(steps, steps).flip(-1)
         logits, reach = output.flatten(2).mT.split([1, 4], dim=-1)
         reach = reach.clamp(max=6).exp() * cell_px
-        return (
-            logits[..., 0],
-            torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=-1),
-            centres,
-        )
+        here = centres.to(self.device, non_blocking=True)
+        return logits[..., 0], torch.cat([here - reach[..., :2], here + reach[..., 2:]], dim=-1), centres
 
     @torch.no_grad()
     def detect(self, tiles: Sequence[Tile], source: FeatureSource) -> dict[str, np.ndarray]:
@@ -83,7 +80,7 @@ class DetectorTrainer(Trainer):
     def objective(self, batch: Batch) -> Tensor:
         logits, boxes, centres = self.head.propose(batch)
         size = batch.tiles[0].mask.shape
-        owners = [_owners(tile.boxes, centres.cpu().numpy()) for tile in batch.tiles]
+        owners = [_owners(tile.boxes, centres.numpy()) for tile in batch.tiles]
         positive = torch.from_numpy(np.stack(owners) >= 0).to(logits.device)
         valid = batch.valid[:, *centres.long().clamp(max=size[0] - 1).flip(-1).T]
         # Every object weighs the same, however many cells it covers.

@@ -8,7 +8,8 @@ from scipy.stats import chi2
 
 from pvlib_sam3.data.locate import locate_imagery
 from pvlib_sam3.mapping.installations import read_installations
-from pvlib_sam3.mapping.run import Options, Summary, map_raster
+from pvlib_sam3.mapping.options import Options
+from pvlib_sam3.mapping.run import Summary, map_raster
 from pvlib_sam3.mapping.saved import saved_network
 from pvlib_sam3.models.card import read_card
 from pvlib_sam3.study import Imagery, Study

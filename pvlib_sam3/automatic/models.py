@@ -85,11 +85,11 @@ def _train(study: Study, recipe: Adaptation, folder: Path) -> None:
     import torch  # here, so that a rerun with nothing to do stays quick
 
     from pvlib_sam3.automatic.adapt import Adapter
-    from pvlib_sam3.models.loading import load_head
+    from pvlib_sam3.models.loading import automatic_head
     from pvlib_sam3.models.saved import save_model
 
     tileset = training_tiles(study)
-    tiles = [tileset.read(name) for name in tileset.names("train")]
+    tiles = tileset.read_split("train")
     weights = None if recipe.unet else fingerprint(study.backbone, study.work_dir)
     card = ModelCard(
         *(study.backbone, weights, "text", SEED_PHRASE, tileset.tile_px, tileset.gsd_m, tileset.stretch),
@@ -97,7 +97,7 @@ def _train(study: Study, recipe: Adaptation, folder: Path) -> None:
         trained_on=f"{len(tiles)} tiles of {tileset.label}, acquisition {tileset.acquisition}",
     )
     torch.manual_seed(SEED)
-    head = load_head(card, None, study.work_dir, study.device)
+    head = automatic_head(card, recipe, study.work_dir, study.device)
     trainer = Adapter(head, recipe, whole_tiles_only=study.backbone.name == "sam3" and not recipe.unet)
     with progress_bar(recipe.steps, "training") as bar:
         history = trainer.fit(tiles, head.live, SEED, folder, advance=lambda _: bar.update())

@@ -1,6 +1,5 @@
 """The paper's box and hybrid models, prompted with boxes that do not come from the ground truth."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from pvlib_sam3.data.user_boxes import read_boxes
 from pvlib_sam3.experiment.grid import progress_bar
 from pvlib_sam3.experiment.jobs import Job
 from pvlib_sam3.experiment.records import remembered_masks
-from pvlib_sam3.files import key_of, write_json
+from pvlib_sam3.files import key_of, remembered
 from pvlib_sam3.models.checkpoints import fingerprint
 from pvlib_sam3.study import Automatic, Study
 from pvlib_sam3.tile import Tile
@@ -26,12 +25,8 @@ def found_boxes(study: Study, automatic: Automatic, tiles: list[Tile]) -> dict[s
     folder = folder_for(study, "detector", automatic.detector_epochs)
     path = folder / f"boxes-{key_of([(tile.name, tile.pixel_digest) for tile in tiles])}.json"
     with FileLock(folder / ".lock"):
-        if not path.exists():
-            write_json(path, _detect(study, automatic.detector_epochs, folder, tiles))
-    return {
-        name: np.array(boxes, np.float32).reshape(-1, 4)
-        for name, boxes in json.loads(path.read_bytes()).items()
-    }
+        found = remembered(path, lambda: _detect(study, automatic.detector_epochs, folder, tiles))
+    return {name: np.array(boxes, np.float32).reshape(-1, 4) for name, boxes in found.items()}
 
 
 def prompted_predictions(job: Job, tiles: list[Tile], boxes: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -55,8 +50,7 @@ def _detect(study: Study, epochs: int, folder: Path, tiles: list[Tile]) -> dict[
     from pvlib_sam3.experiment.worker import feature_cache
     from pvlib_sam3.models.saved import read_weights, save_weights
 
-    tileset = training_tiles(study)
-    train = [tileset.read(name) for name in tileset.names("train")]
+    train = training_tiles(study).read_split("train")
     features = feature_cache(study, fingerprint(study.backbone, study.work_dir), train + tiles)
     torch.manual_seed(SEED)
     detector = Detector(features.backbone, features(train[:1]))

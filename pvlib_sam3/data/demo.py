@@ -12,8 +12,7 @@ from shapely import Polygon
 from pvlib_sam3.data.manifest import Acquisition, Scenes
 from pvlib_sam3.data.rasters import write_geotiff
 from pvlib_sam3.data.scenery import Patch, draw_site, photograph
-from pvlib_sam3.data.store import build_once
-from pvlib_sam3.files import key_of
+from pvlib_sam3.files import build_once, key_of
 
 VERSION = 2  # raise it whenever the same settings would draw other scenes
 CRS = "EPSG:32636"

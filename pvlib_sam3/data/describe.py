@@ -1,7 +1,7 @@
 """The paper's Table I for prepared tiles."""
 
-import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import pandas as pd
 from pvlib_sam3.data.objects import object_sizes_px
 from pvlib_sam3.data.radiometry import radiometry
 from pvlib_sam3.data.tileset import MAIN_SPLITS, TileSet
-from pvlib_sam3.files import write_json
+from pvlib_sam3.files import remembered
 from pvlib_sam3.tile import Tile
 
 CACHE_FILE = "description-1.json"  # the number is the format's version
@@ -22,13 +22,11 @@ def describe(tilesets: Sequence[TileSet]) -> pd.DataFrame:
     An object that a tile's edge cuts counts as its parts, since that is what a model is shown.
     `background_ratio` is the number of background pixels per PV pixel.
     """
-    rows = []
-    for tileset in tilesets:
-        cache = tileset.folder / CACHE_FILE
-        if not cache.exists():
-            write_json(cache, _measure(tileset))
-        rows.append({name: getattr(tileset, name) for name in IDENTITY} | json.loads(cache.read_bytes()))
-    return pd.DataFrame(rows)
+    return pd.DataFrame(
+        {name: getattr(tileset, name) for name in IDENTITY}
+        | remembered(tileset.folder / CACHE_FILE, partial(_measure, tileset))
+        for tileset in tilesets
+    )
 
 
 def _measure(tileset: TileSet) -> dict[str, float]:

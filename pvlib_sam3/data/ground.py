@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import shapely
 from affine import Affine
 from pyproj import CRS, Geod, Transformer
 from pyproj.exceptions import CRSError
@@ -14,6 +15,7 @@ from rasterio.io import DatasetReader
 from pvlib_sam3.errors import StudyError
 
 LON_LAT = "EPSG:4326"
+GSD_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,25 @@ def grid_of(raster: DatasetReader, default_crs: str | None = None) -> Grid:
     if not raster.transform.is_identity:
         crs = _on_earth(raster.crs.to_wkt() if raster.crs else None) or _on_earth(default_crs)
     return Grid(Path(raster.name), raster.width, raster.height, raster.transform, crs)
+
+
+def gsd_of(grid: Grid, stated_m: float | None) -> float:
+    """The pixel size by the georeference, or else the stated one. Where there are both, they must agree."""
+    if (gsd_m := grid.gsd_m() or stated_m) is None:
+        raise StudyError(
+            f"{grid.path} has no georeference, so its pixel size is unknown. "
+            "Give it in metres, with --gsd or with `gsd_m` in the settings."
+        )
+    if stated_m and not math.isclose(gsd_m, stated_m, rel_tol=GSD_TOLERANCE):
+        raise StudyError(
+            f"By its georeference, {grid.path} has pixels of {gsd_m:g} m and not {stated_m:g} m. "
+            "Leave out --gsd or `gsd_m`, or correct the georeference."
+        )
+    return gsd_m
+
+
+def transformed(geometries: np.ndarray, transform: Affine) -> np.ndarray:
+    return shapely.transform(geometries, lambda points: np.column_stack(transform @ tuple(points.T)))
 
 
 @cache

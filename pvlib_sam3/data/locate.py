@@ -5,9 +5,8 @@ from pathlib import Path
 
 from pvlib_sam3.data.listing import Pair, list_pairs
 from pvlib_sam3.data.manifest import Acquisition, Dataset, Entry, Manifest, load_manifest
-from pvlib_sam3.data.store import build_once
 from pvlib_sam3.errors import DataAbsent
-from pvlib_sam3.files import key_of
+from pvlib_sam3.files import build_once, key_of
 from pvlib_sam3.study import Imagery, Machine
 
 ABSENT = "is not on this machine."

@@ -3,23 +3,21 @@
 from functools import partial
 from pathlib import Path
 
-import rasterio
-
 from pvlib_sam3.data.block_table import table_file
 from pvlib_sam3.data.blocks import survey
 from pvlib_sam3.data.derive import write_derived
 from pvlib_sam3.data.listing import fingerprint
 from pvlib_sam3.data.locate import Located, locate
 from pvlib_sam3.data.manifest import acquisition_names
+from pvlib_sam3.data.rasters import small_block_cache
 from pvlib_sam3.data.reader import Reader
 from pvlib_sam3.data.splits import draw_splits
-from pvlib_sam3.data.store import build_once, write_tileset
+from pvlib_sam3.data.store import write_tileset
 from pvlib_sam3.data.tileset import TileSet
-from pvlib_sam3.files import key_of
+from pvlib_sam3.files import build_once, key_of
 from pvlib_sam3.study import Design, Split, Study
 
 FORMAT_VERSION = 1  # raise it whenever the same inputs would be stored differently
-GDAL_CACHE_BYTES = 256 * 2**20  # GDAL's default grows with the machine's memory
 
 
 def prepare(study: Study, design: Design) -> list[TileSet]:
@@ -64,7 +62,7 @@ def _key(located: Located, design: Design, selection: Split | None) -> str:
 
 def _cut(located: Located, design: Design, selection: Split | None, folder: Path) -> None:
     dataset = located.dataset
-    with rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES):
+    with small_block_cache():
         readers = [Reader(pairs, acquisition, design.tile_px) for acquisition, pairs in located.acquisitions]
         headers = [
             TileSet(

@@ -15,9 +15,11 @@ from rasterio.windows import Window
 
 from pvlib_sam3.errors import StudyError
 
+BLOCK_CACHE_BYTES = 128 * 2**20
+
 
 def open_raster(path: Path) -> DatasetReader:
-    with _naming(path), _georeference_optional():
+    with _naming(path), georeference_optional():
         return rasterio.open(path)
 
 
@@ -27,7 +29,7 @@ def write_geotiff(
     """Write (bands, H, W) pixels. They are encoded in memory, because GDAL can miss a full disk."""
     count, height, width = bands.shape
     profile = {"count": count, "height": height, "width": width, "transform": transform, "crs": crs}
-    with _georeference_optional(), rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), MemoryFile() as memory:
+    with georeference_optional(), rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), MemoryFile() as memory:
         with memory.open(
             driver="GTiff", dtype=bands.dtype, compress="deflate", zlevel=1, **profile
         ) as raster:
@@ -57,13 +59,18 @@ def windows(width: int, height: int, size_px: int) -> Iterator[Window]:
             yield Window(column, row, min(size_px, width - column), min(size_px, height - row))
 
 
+def small_block_cache() -> rasterio.Env:
+    """By default GDAL keeps decoded blocks until they fill a twentieth of the machine's memory."""
+    return rasterio.Env(GDAL_CACHEMAX=BLOCK_CACHE_BYTES)
+
+
+def georeference_optional() -> warnings.catch_warnings:
+    return warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
+
+
 @contextmanager
 def _naming(path: Path | str) -> Iterator[None]:
     try:
         yield
     except RasterioError as error:
         raise StudyError(f"Cannot use the raster {path}: {error.__cause__ or error}") from error
-
-
-def _georeference_optional() -> warnings.catch_warnings:
-    return warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from rasterio.windows import Window
 
-from pvlib_sam3.data.ground import Grid, grid_of
+from pvlib_sam3.data.ground import GSD_TOLERANCE, Grid, grid_of, gsd_of
 from pvlib_sam3.data.imagery import Imagery, common_stretch, unpadded
 from pvlib_sam3.data.listing import RASTER_SUFFIXES, Pair
 from pvlib_sam3.data.manifest import Acquisition
@@ -23,7 +23,6 @@ from pvlib_sam3.tile import Tile
 READY_MADE_PX = 1024  # larger images are orthophotos unless the manifest says otherwise
 MAX_TILE_PX = 2048
 MAX_TILES = 1_000_000
-GSD_TOLERANCE = 0.05
 
 Labels = MaskLabels | PolygonLabels
 
@@ -75,14 +74,7 @@ class Reader:
 
     @cached_property
     def gsd_m(self) -> float:
-        sizes = []
-        for grid in self.grids:
-            if (size := grid.gsd_m() or self.acquisition.gsd_m) is None:
-                raise StudyError(
-                    f"{grid.path} has no georeference, so its pixel size is unknown. "
-                    "Give it in metres, with `gsd_m` in the manifest or with --gsd."
-                )
-            sizes.append(size)
+        sizes = [gsd_of(grid, self.acquisition.gsd_m) for grid in self.grids]
         gsd_m = sorted(sizes)[len(sizes) // 2]
         expected = self.acquisition.gsd_m or gsd_m
         for grid, size in zip(self.grids, sizes, strict=True):

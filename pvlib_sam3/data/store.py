@@ -1,13 +1,10 @@
-"""Folders in the work directory that are built once, whole or not at all."""
+"""Writing the prepared tiles of one acquisition, with their table."""
 
-import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock
 from tqdm import tqdm
 
 from pvlib_sam3.data.ground import LON_LAT, Grid
@@ -16,27 +13,6 @@ from pvlib_sam3.data.tileset import HEADER_FILE, TABLE_FILE, TileSet
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.files import write_json
 from pvlib_sam3.tile import Tile
-
-
-def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
-    """Unless `folder` exists, have `build` fill a scratch folder and rename that. Other processes wait."""
-    if folder.is_dir():
-        return folder
-    partial = folder.with_name(f".{folder.name}.partial")
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_name(f".{folder.name}.lock")):
-            if not folder.is_dir():
-                shutil.rmtree(partial, ignore_errors=True)  # what a killed run left
-                partial.mkdir()
-                try:
-                    build(partial)
-                    partial.rename(folder)
-                finally:
-                    shutil.rmtree(partial, ignore_errors=True)
-    except OSError as error:
-        raise StudyError(f"Cannot build {folder}: {error}. Free some space, or set work_dir.") from error
-    return folder
 
 
 def write_tileset(header: TileSet, plan: pd.DataFrame, tiles: Iterable[tuple[Tile, Grid]]) -> None:

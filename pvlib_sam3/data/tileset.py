@@ -70,6 +70,9 @@ class TileSet:
             ) from error
         return tile
 
+    def read_split(self, split: str) -> list[Tile]:
+        return [self.read(name) for name in self.names(split)]
+
     @cached_property
     def _index(self) -> dict[str, tuple[str, str]]:
         return {row.tile: (row.split, row.digest) for row in self.table.itertuples()}

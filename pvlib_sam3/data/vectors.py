@@ -10,7 +10,7 @@ import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from pvlib_sam3.data.annotations import Shape
-from pvlib_sam3.data.ground import Grid
+from pvlib_sam3.data.ground import Grid, transformed
 from pvlib_sam3.data.listing import name_key
 from pvlib_sam3.errors import StudyError
 
@@ -42,14 +42,14 @@ class VectorFile:
             # Where either side states no CRS, both are taken to be in the same coordinates.
             outlines = self.outlines.to_crs(grid.crs) if grid.crs and self.outlines.crs else self.outlines
             self._trees[grid.crs] = shapely.STRtree(outlines.to_numpy())
-        tree, to_pixels = self._trees[grid.crs], ~grid.transform
+        tree = self._trees[grid.crs]
         if len(self) and grid.transform.is_identity and self.outlines.crs and self.outlines.crs.is_geographic:
             raise StudyError(
                 f"{self.path} is in degrees, but {grid.path} has no georeference. "
                 "Georeference the image, or give its labels as a mask or as COCO, LabelMe or YOLO."
             )
         hits = np.sort(tree.query(shapely.Polygon(grid.corners()), "intersects"))
-        pixels = shapely.transform(tree.geometries[hits], lambda xy: np.column_stack(to_pixels @ tuple(xy.T)))
+        pixels = transformed(tree.geometries[hits], ~grid.transform)
         return [(self.kinds[hit], outline) for hit, outline in zip(hits, pixels, strict=True)]
 
 

@@ -11,6 +11,7 @@ from pvlib_sam3.analysis.gallery import example_tiles
 from pvlib_sam3.data.objects import label_objects
 from pvlib_sam3.experiment.jobs import Job
 from pvlib_sam3.experiment.records import collect, read_predictions
+from pvlib_sam3.metrics import sort_pixels
 
 
 def object_scores(jobs: Sequence[Job]) -> pd.DataFrame:
@@ -28,8 +29,7 @@ def object_scores(jobs: Sequence[Job]) -> pd.DataFrame:
             tuple(ndimage.distance_transform_edt(labels == 0, return_distances=False, return_indices=True))
         ]
         for run, masks in predictions.items():
-            found = masks[tile.name] & tile.valid
-            kinds = (found & tile.mask, found & ~tile.mask, ~found & tile.mask)
+            kinds = sort_pixels(tile.mask, masks[tile.name] & tile.valid)
             counts = [np.bincount(nearest[pixels], minlength=count + 1)[1:] for pixels in kinds]
             rows += [(run, tile.name, *each) for each in zip(*counts, strict=True)]
     objects = pd.DataFrame(rows, columns=["run", "tile", "tp", "fp", "fn"])

@@ -4,12 +4,13 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 
 from pvlib_sam3.data.tileset import TileSet
-from pvlib_sam3.errors import StudyError
+from pvlib_sam3.errors import StudyError, check_format
 from pvlib_sam3.experiment.jobs import Job
 from pvlib_sam3.experiment.plan import Run
 from pvlib_sam3.files import atomic, key_of, write_json
@@ -36,11 +37,8 @@ def read_record(job: Job) -> dict[str, Any]:
     try:
         record = json.loads(path.read_bytes())
     except ValueError as error:
-        raise StudyError(f"{path} is damaged. Delete it, and the run is done again.") from error
-    if record["format"] != FORMAT:
-        raise StudyError(
-            f"{path} has format {record['format']}, and this version reads {FORMAT}. Upgrade pvlib-sam3."
-        )
+        raise _damaged(path) from error
+    check_format(path, record["format"], FORMAT)
     return record
 
 
@@ -64,9 +62,16 @@ def _write_masks(path: Path, masks: Sequence[np.ndarray]) -> None:
 
 
 def _read_masks(path: Path) -> np.ndarray:
-    with np.load(path) as saved:
-        packed = saved["masks"]
+    try:
+        with path.open("rb") as file, np.load(file) as saved:
+            packed = saved["masks"]
+    except (BadZipFile, EOFError, ValueError) as error:
+        raise _damaged(path) from error
     return np.unpackbits(packed, axis=-1, count=packed.shape[1]).view(bool)
+
+
+def _damaged(path: Path) -> StudyError:
+    return StudyError(f"{path} is damaged. Delete it, and it is computed again.")
 
 
 def collect(jobs: Sequence[Job]) -> tuple[pd.DataFrame, list[dict[str, Any]]]:

@@ -10,12 +10,11 @@ from affine import Affine
 from pyproj import Geod
 from rasterio.windows import Window
 
-from pvlib_sam3.data.ground import LON_LAT, Grid
+from pvlib_sam3.data.ground import GSD_TOLERANCE, LON_LAT, Grid, gsd_of
 from pvlib_sam3.data.objects import linked_groups
-from pvlib_sam3.data.reader import GSD_TOLERANCE
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.mapping.pixels import bounds_on, part_of
-from pvlib_sam3.mapping.sources import Source, gsd_of
+from pvlib_sam3.mapping.sources import Source
 
 MAX_SIDE_PX = 1_000_000
 MAX_ENLARGEMENT, MAX_REDUCTION = 5, 100
@@ -60,7 +59,7 @@ def _canvas(sources: Sequence[Source], model_m: float | None, stated_m: float | 
     scales = [gsd_m / (own_m * skew), gsd_m / (own_m / skew)]
     if all(math.isclose(scale, 1, rel_tol=GSD_TOLERANCE) for scale in scales):
         scales, gsd_m = [1, 1], own_m  # resampling would only blur
-    scaled = replace(finest, transform=finest.transform * Affine.scale(*scales))
+    scaled = replace(finest, transform=finest.transform @ Affine.scale(*scales))
     bounds = np.rint([bounds_on(scaled, grid) for grid in sizes_m])
     start = bounds[:, :2].min(axis=0)
     width, height = np.maximum(bounds[:, 2:].max(axis=0) - start, 1)

@@ -8,12 +8,12 @@ import geopandas
 import numpy as np
 import shapely
 
-from pvlib_sam3.data.ground import LON_LAT
+from pvlib_sam3.data.ground import LON_LAT, transformed
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.files import atomic
 from pvlib_sam3.mapping.canvas import Canvas
 from pvlib_sam3.mapping.outlines import Outlines
-from pvlib_sam3.mapping.pixels import outline_in, to_map
+from pvlib_sam3.mapping.pixels import outline_in
 
 DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON", ".parquet": "Parquet", ".geoparquet": "Parquet"}
 
@@ -21,7 +21,7 @@ DRIVERS = {".gpkg": "GPKG", ".geojson": "GeoJSON", ".parquet": "Parquet", ".geop
 def tabulate(
     outlines: Outlines, canvas: Canvas, kwp_per_m2: float, crs: str | None
 ) -> geopandas.GeoDataFrame:
-    geometry = to_map(outlines.geometry, canvas.grid)
+    geometry = transformed(outlines.geometry, canvas.grid.transform)
     files = shapely.STRtree([shapely.Polygon(outline_in(s.grid, canvas.grid.crs)) for s in canvas.sources])
     names = np.array([source.grid.path.name for source in canvas.sources])
     columns = {

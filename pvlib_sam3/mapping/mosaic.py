@@ -53,10 +53,10 @@ def _resample(source: Source, imagery: Imagery, grid: Grid, coarsen: bool) -> tu
         reproject(
             np.where(valid, np.moveaxis(pixels, -1, 0), np.uint16(_NODATA)),
             bands,
-            src_transform=shift * part_of(source.grid, window).transform,
+            src_transform=shift @ part_of(source.grid, window).transform,
             src_crs=source.grid.crs or _ANY_CRS,
             src_nodata=_NODATA,
-            dst_transform=shift * grid.transform,
+            dst_transform=shift @ grid.transform,
             dst_crs=grid.crs or _ANY_CRS,
             dst_nodata=_NODATA,
             resampling=Resampling.average if coarsen else Resampling.bilinear,
@@ -68,5 +68,5 @@ def _resample(source: Source, imagery: Imagery, grid: Grid, coarsen: bool) -> tu
 def _same_pixels(one: Grid, other: Grid) -> bool:
     if (one.crs, one.width, one.height) != (other.crs, other.width, other.height):
         return False
-    there, here = (~one.transform * tuple(grid.corners().T) for grid in (other, one))
+    there, here = (~one.transform @ tuple(grid.corners().T) for grid in (other, one))
     return np.allclose(there, here, rtol=0, atol=1e-3)

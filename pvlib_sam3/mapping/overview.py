@@ -9,8 +9,8 @@ from affine import Affine
 from pvlib_sam3.data.ground import Grid
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.mapping.mosaic import read_mosaic
+from pvlib_sam3.mapping.options import DEFAULTS, Options
 from pvlib_sam3.mapping.pixels import outline_in
-from pvlib_sam3.mapping.run import DEFAULTS, Options
 from pvlib_sam3.mapping.sources import common_crs, open_sources
 
 

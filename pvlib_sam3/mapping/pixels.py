@@ -29,7 +29,7 @@ def outline_in(grid: Grid, crs: str | None) -> np.ndarray:
 
 def bounds_on(grid: Grid, other: Grid) -> Bounds:
     """Where `other` lies, in the pixels of `grid`."""
-    columns, rows = ~grid.transform * tuple(outline_in(other, grid.crs).T)
+    columns, rows = ~grid.transform @ tuple(outline_in(other, grid.crs).T)
     return columns.min(), rows.min(), columns.max(), rows.max()
 
 
@@ -40,7 +40,3 @@ def window_on(grid: Grid, other: Grid, margin_px: int = 0) -> Window | None:
     width = min(math.ceil(right) + margin_px, grid.width) - column
     height = min(math.ceil(bottom) + margin_px, grid.height) - row
     return Window(column, row, width, height) if min(width, height) > 0 else None
-
-
-def to_map(geometries: np.ndarray, grid: Grid) -> np.ndarray:
-    return shapely.transform(geometries, lambda points: np.column_stack(grid.transform * tuple(points.T)))

@@ -1,7 +1,6 @@
 """The probabilities of a canvas as one Cloud Optimized GeoTIFF."""
 
 import tempfile
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,13 +8,12 @@ import numpy as np
 import rasterio
 import rasterio.shutil
 from rasterio._err import CPLE_BaseError
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import RasterioError
 
-from pvlib_sam3.data.rasters import open_raster
+from pvlib_sam3.data.rasters import georeference_optional, open_raster, small_block_cache
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.files import atomic
 from pvlib_sam3.mapping.canvas import Canvas
-from pvlib_sam3.mapping.sources import small_block_cache
 from pvlib_sam3.mapping.store import read_probability
 from pvlib_sam3.mapping.tasks import Task
 
@@ -45,7 +43,7 @@ def write_probability(path: Path, tasks: Sequence[Task]) -> None:
     failure = f"Cannot write {path}. Check the free space there and in {tasks[0].path.parent}, then rerun."
     with (
         small_block_cache(),
-        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
+        georeference_optional(),
         tempfile.TemporaryDirectory(dir=tasks[0].path.parent) as scratch,
         atomic(path) as partial,
     ):

@@ -1,6 +1,5 @@
 """Map a raster: plan its chunks, finish those that are not on disk yet, and join them."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +8,6 @@ from pathlib import Path
 import geopandas
 import pandas as pd
 
-from pvlib_sam3.data.imagery import Bands
 from pvlib_sam3.data.listing import fingerprint
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.files import key_of
@@ -17,35 +15,13 @@ from pvlib_sam3.mapping.canvas import Canvas, lay_canvases
 from pvlib_sam3.mapping.chunks import plan_chunks
 from pvlib_sam3.mapping.installations import DRIVERS, driver_for, tabulate, write_installations
 from pvlib_sam3.mapping.network import Network
+from pvlib_sam3.mapping.options import DEFAULTS, Options
 from pvlib_sam3.mapping.outlines import join
 from pvlib_sam3.mapping.probability import check_destination, write_probability
 from pvlib_sam3.mapping.sources import Source, common_crs, open_sources
 from pvlib_sam3.mapping.store import FORMAT, read_outlines
 from pvlib_sam3.mapping.tasks import Task, complete
 from pvlib_sam3.study import Machine
-
-
-@dataclass(frozen=True)
-class Options:
-    gsd_m: float | None = None  # of files that carry no pixel size
-    crs: str | None = None  # of files that have a world file and state no CRS
-    bands: Bands | None = None  # red, green and blue, from 1, where the files do not tag them
-    overlap_px: int = 32
-    chunk_px: int = 1536  # about the side of what is held in memory, and of what a kill loses
-    min_area_m2: float = 1.0  # about half a module
-    kwp_per_m2: float = 0.2  # modules of 20% efficiency, lying flat
-
-    def __post_init__(self) -> None:
-        for name in ("gsd_m", "chunk_px", "kwp_per_m2"):
-            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
-                raise StudyError(f"{name} is {value}. Give a number above zero.")
-        if not 0 <= self.min_area_m2 < math.inf:
-            raise StudyError(f"min_area_m2 is {self.min_area_m2}. Give zero or more.")
-        if self.bands and min(self.bands) < 1:
-            raise StudyError(f"bands is {self.bands}. Count them from 1.")
-
-
-DEFAULTS = Options()
 
 
 @dataclass(frozen=True)

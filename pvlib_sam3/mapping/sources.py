@@ -1,23 +1,18 @@
 """The files to map: where each lies, its pixel size, and how it becomes 8-bit RGB."""
 
 import copy
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import rasterio
 from rasterio.io import DatasetReader
 
 from pvlib_sam3.data.ground import LON_LAT, Grid, grid_of
 from pvlib_sam3.data.imagery import Bands, Imagery, Stretch, common_stretch
 from pvlib_sam3.data.listing import RASTER_SUFFIXES, find
-from pvlib_sam3.data.rasters import open_raster
-from pvlib_sam3.data.reader import GSD_TOLERANCE
+from pvlib_sam3.data.rasters import open_raster, small_block_cache
 from pvlib_sam3.errors import StudyError
-
-BLOCK_CACHE_BYTES = 128 * 2**20
 
 
 @dataclass(frozen=True)
@@ -58,28 +53,10 @@ def open_sources(
     return [replace(source, stretch=stretch) for source in sources]
 
 
-def gsd_of(grid: Grid, stated_m: float | None) -> float:
-    if (gsd_m := grid.gsd_m() or stated_m) is None:
-        raise StudyError(
-            f"{grid.path} has no georeference, so its pixel size is unknown. Give it in metres with --gsd."
-        )
-    if stated_m and not math.isclose(gsd_m, stated_m, rel_tol=GSD_TOLERANCE):
-        raise StudyError(
-            f"By its georeference, {grid.path} has pixels of {gsd_m:g} m and not {stated_m:g} m. "
-            "Leave out --gsd, or correct the georeference."
-        )
-    return gsd_m
-
-
 def common_crs(sources: Sequence[Source]) -> str | None:
     """The CRS of the results: that of the files, or longitude and latitude if they differ in it."""
     systems = {source.grid.crs for source in sources}
     return systems.pop() if len(systems) == 1 else LON_LAT
-
-
-def small_block_cache() -> rasterio.Env:
-    """By default GDAL keeps decoded blocks until they fill a twentieth of the machine's memory."""
-    return rasterio.Env(GDAL_CACHEMAX=BLOCK_CACHE_BYTES)
 
 
 def _stretch(own: Stretch, trained: Stretch | None) -> Stretch:

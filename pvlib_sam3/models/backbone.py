@@ -54,8 +54,12 @@ class Backbone(ABC):
         """The features of (B, H, W, 3) uint8 images, through `self.encoder` or a trainable copy of it."""
 
     @abstractmethod
-    def trainable_encoder(self) -> nn.Module:
+    def trainable_encoder(self, frozen_stages: int) -> nn.Module:
         """A copy of `self.encoder` for methods beyond the paper. What it trains has `requires_grad`."""
+
+    def finish(self, encoder: nn.Module) -> None:
+        """Ready a trained encoder for prediction alone."""
+        encoder.requires_grad_(False)
 
     @abstractmethod
     def feature_map(self, features: Features) -> Tensor:
@@ -89,9 +93,8 @@ class Head(nn.Module, ABC):
         prompted = [self.prompt != "box" or len(tile_boxes) > 0 for tile_boxes in boxes]
         if not any(prompted):
             return torch.full((len(boxes), *size), NOTHING, device=self.device)
-        logits = F.interpolate(self.decode(features, boxes, size)[:, None].float(), size, mode="bilinear")[
-            :, 0
-        ]
+        coarse = self.decode(features, boxes, size)[:, None].float()
+        logits = F.interpolate(coarse, size, mode="bilinear")[:, 0]
         if all(prompted):
             return logits
         return torch.where(

@@ -13,6 +13,10 @@ from torchvision.ops import box_convert
 from pvlib_sam3.models.backbone import Size
 
 
+def no_boxes(tiles: int) -> list[np.ndarray]:
+    return [np.empty((0, 4), np.float32)] * tiles
+
+
 def normalised(boxes: np.ndarray, size: Size) -> Tensor:
     """(N, 4) x0, y0, x1, y1 in 0..1."""
     height, width = size

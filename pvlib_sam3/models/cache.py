@@ -10,7 +10,7 @@ from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
-from pvlib_sam3.files import atomic, key_of, remove_partials
+from pvlib_sam3.files import atomic, key_of, remembered, remove_partials, write_json
 from pvlib_sam3.models.backbone import Backbone, Features, join
 from pvlib_sam3.tile import Tile
 
@@ -74,12 +74,11 @@ class FeatureCache:
     def _make_room(self, needed_bytes: int) -> bool:
         """Keeps a running total in a file, so that only a full cache is ever listed."""
         ledger = self.folder / "bytes"
-        used = int(ledger.read_text()) if ledger.exists() else self.limit_bytes
+        used = remembered(ledger, lambda: self.limit_bytes)
         if used + needed_bytes > self.limit_bytes:
             used = self._evict(down_to_bytes=int(0.9 * self.limit_bytes) - needed_bytes)
         fits = used + needed_bytes <= self.limit_bytes
-        with atomic(ledger) as partial:
-            partial.write_text(str(used + needed_bytes * fits))
+        write_json(ledger, used + needed_bytes * fits)
         return fits
 
     def _evict(self, down_to_bytes: int) -> int:

@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from pvlib_sam3.errors import StudyError
+from pvlib_sam3.errors import StudyError, check_format
 from pvlib_sam3.files import write_json
 from pvlib_sam3.settings import CHECKPOINTS, SEED_PHRASE, Adaptation, BackboneSettings, Family, Prompt
 
-FORMAT = 1
+FORMAT = 2
+_FORMAT_1_RECIPE = {"frozen_stages": 0, "align": False}  # how it trained, with no key to say so
 MODEL_FILES = ("weights.safetensors", "model.json")  # in the order written: the card marks a whole model
 
 
@@ -62,10 +63,9 @@ def find_model(
 def read_card(folder: Path) -> ModelCard:
     try:
         card = json.loads((folder / "model.json").read_bytes())
-        if (found := card.pop("format")) != FORMAT:
-            raise StudyError(
-                f"{folder} has model format {found}, and this version reads {FORMAT}. Upgrade pvlib-sam3."
-            )
+        check_format(folder, found := card.pop("format"), 1, FORMAT)
+        if found == 1 and card.get("automatic"):
+            card["automatic"] |= _FORMAT_1_RECIPE
         automatic = Adaptation(**card["automatic"]) if card.get("automatic") else None
         return ModelCard(**card | {"backbone": BackboneSettings(**card["backbone"]), "automatic": automatic})
     except (OSError, ValueError, KeyError, TypeError) as error:

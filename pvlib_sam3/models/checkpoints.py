@@ -1,11 +1,10 @@
 """Finding a checkpoint's files and telling one checkpoint from another, without importing torch."""
 
 import hashlib
-from functools import cache
 from pathlib import Path
 
-from pvlib_sam3.errors import StudyError
-from pvlib_sam3.files import atomic, key_of
+from pvlib_sam3.errors import CheckpointAbsent, StudyError
+from pvlib_sam3.files import key_of, remembered
 from pvlib_sam3.settings import BackboneSettings
 
 _FILES = [
@@ -16,10 +15,6 @@ _FILES = [
     "vocab.*",
     "merges.txt",
 ]
-
-
-class CheckpointAbsent(StudyError):
-    """The weights are not on this machine, and could not or may not be fetched."""
 
 
 def locate(source: str, download: bool = True) -> Path:
@@ -54,6 +49,12 @@ def fingerprint(settings: BackboneSettings, work_dir: Path, download: bool = Tru
     return key_of(*(_folder_digests(locate(source, download), work_dir) for source in sources))
 
 
+def digest(path: Path, work_dir: Path) -> str:
+    """The file's SHA-256. Hashing SAM3 takes seconds, so the answer is kept until the file changes."""
+    state = key_of(str(path.resolve()), path.stat().st_size, path.stat().st_ctime_ns)
+    return remembered(work_dir / "checkpoints" / f"{state}.sha256.json", lambda: _sha256(path))
+
+
 def _has_weights(folder: Path) -> bool:
     return (folder / "config.json").exists() and any(folder.glob("model*.safetensors"))
 
@@ -61,14 +62,9 @@ def _has_weights(folder: Path) -> bool:
 def _folder_digests(folder: Path, work_dir: Path) -> list[str]:
     # Video preprocessing plays no part, and a full download would differ from ours by that file.
     paths = sorted({path for pattern in _FILES for path in folder.glob(pattern) if "video" not in path.name})
-    return [_digest(path.resolve(), path.stat().st_size, path.stat().st_ctime_ns, work_dir) for path in paths]
+    return [digest(path, work_dir) for path in paths]
 
 
-@cache
-def _digest(path: Path, size: int, changed_ns: int, work_dir: Path) -> str:
-    """Hashing SAM3 takes seconds, so the answer is kept until the file changes."""
-    memo = work_dir / "checkpoints" / f"{key_of(str(path), size, changed_ns)}.sha256"
-    if not memo.exists():
-        with path.open("rb") as file, atomic(memo) as partial:
-            partial.write_text(hashlib.file_digest(file, "sha256").hexdigest())
-    return memo.read_text()
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -5,14 +5,14 @@ from pathlib import Path
 import torch
 
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.models.automatic import Adapted, UNet
+from pvlib_sam3.models.automatic import Adapted, AutomaticHead, UNet
 from pvlib_sam3.models.backbone import Backbone, Head
 from pvlib_sam3.models.card import ModelCard
 from pvlib_sam3.models.checkpoints import fingerprint
 from pvlib_sam3.models.cpu import keep_freed_memory
 from pvlib_sam3.models.device import choose_device
 from pvlib_sam3.models.saved import read_weights
-from pvlib_sam3.settings import BackboneSettings
+from pvlib_sam3.settings import Adaptation, BackboneSettings
 
 
 def load_backbone(
@@ -33,7 +33,7 @@ def load_backbone(
 
 
 def load_head(card: ModelCard, folder: Path | None, work_dir: Path, device: str = "auto") -> Head:
-    """The model that `card` describes: as saved in `folder`, or untrained without one."""
+    """The model that `card` describes: as saved in `folder` and ready to predict, or else untrained."""
     if card.fingerprint and card.fingerprint != fingerprint(card.backbone, work_dir):
         raise StudyError(
             f"{folder} was trained over other weights than those in {card.backbone.source}. "
@@ -42,17 +42,22 @@ def load_head(card: ModelCard, folder: Path | None, work_dir: Path, device: str 
     weights = read_weights(folder) if folder else None
     if card.automatic is None:
         return load_backbone(card.backbone, work_dir, device).head(card.prompt, card.phrase, weights)
-    head: Head
-    if card.automatic.unet:
-        head = UNet(card.automatic.unet, _ready(device), card.backbone.precision, pretrained=weights is None)
-    else:
-        head = Adapted(
-            load_backbone(card.backbone, work_dir, device),
-            card.phrase,
-            card.automatic.encoder_learning_rate > 0,
-        )
+    head = automatic_head(card, card.automatic, work_dir, device, pretrained=weights is None)
     if weights is not None:
         head.restore(weights)
+        if isinstance(head, Adapted):
+            head.backbone.finish(head.encoder)
+    return head
+
+
+def automatic_head(
+    card: ModelCard, recipe: Adaptation, work_dir: Path, device: str, pretrained: bool = True
+) -> AutomaticHead:
+    head: AutomaticHead
+    if recipe.unet:
+        head = UNet(recipe, _ready(device), card.backbone.precision, pretrained)
+    else:
+        head = Adapted(load_backbone(card.backbone, work_dir, device), card.phrase, recipe)
     return head.to(head.device).eval()
 
 

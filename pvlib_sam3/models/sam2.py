@@ -15,10 +15,10 @@ from pvlib_sam3.models.backbone import NOTHING, Backbone, Features, Head, Pipeli
 from pvlib_sam3.models.boxes import sam2_corners
 from pvlib_sam3.models.checkpoints import locate
 from pvlib_sam3.models.cpu import CpuKernels
-from pvlib_sam3.models.device import autocast
+from pvlib_sam3.models.device import autocast, has_cpu_bf16
 from pvlib_sam3.models.pretrained import load_frozen
 from pvlib_sam3.models.sam2_decoder import decode_masks, group_by_cell
-from pvlib_sam3.models.sam2_encoder import encode_levels
+from pvlib_sam3.models.sam2_encoder import encode_levels, pack
 from pvlib_sam3.settings import BackboneSettings, Prompt
 
 CELL_PX = 16  # input pixels per cell of the image embedding
@@ -60,8 +60,17 @@ class Sam2(Backbone):
         }
         return {name: level.to(self.dtype).contiguous() for name, level in features.items()}
 
-    def trainable_encoder(self) -> nn.Module:
-        return copy.deepcopy(self.encoder).requires_grad_(True)
+    def trainable_encoder(self, frozen_stages: int) -> nn.Module:
+        encoder = copy.deepcopy(self.model.vision_encoder).requires_grad_(True)
+        if frozen_stages:
+            hiera = encoder.backbone.requires_grad_(False)
+            hiera.blocks[hiera.stage_ends[frozen_stages - 1] + 1 :].requires_grad_(True)
+        return encoder
+
+    def finish(self, encoder: nn.Module) -> None:
+        super().finish(encoder)
+        if self.device.type == "cpu" and self.dtype == torch.bfloat16 and has_cpu_bf16():
+            pack(encoder)
 
     def feature_map(self, features: Features) -> Tensor:
         """The image embedding, with each cell's four middle-level pixels as further channels."""

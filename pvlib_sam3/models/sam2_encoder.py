@@ -3,19 +3,24 @@
 Maps are (B, H, W, C) throughout.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from transformers.models.sam2.modeling_sam2 import window_partition, window_unpartition
+
+from pvlib_sam3.models.cpu import PackedLinear
 
 
 def encode_levels(encoder: Any, decoder: Any, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The fine, middle and coarse maps that the mask decoder reads, from (B, 3, side, side) pixels."""
     hiera = encoder.backbone
     cells = hiera.patch_embed(pixels.contiguous(memory_format=torch.channels_last))
-    cells = cells + hiera._get_pos_embed(cells.shape[1:3]).contiguous()
+    cells = cells + (_positions if hiera.pos_embed.requires_grad else _fixed_positions)(
+        hiera, cells.shape[1:3]
+    )
     stages = []
     for depth, block in enumerate(hiera.blocks):
         cells = _block(block, cells)
@@ -28,6 +33,22 @@ def encode_levels(encoder: Any, decoder: Any, pixels: Tensor) -> tuple[Tensor, T
         _project(stages[1], middle, decoder.conv_s1),
         _project(stages[2], coarse) + from_top,
     )
+
+
+def pack(encoder: Any) -> None:
+    """Make the encoder faster in bf16 on a CPU. It can then be neither trained nor saved."""
+    for block in encoder.backbone.blocks:
+        attention, mlp = block.attn, block.mlp
+        attention.qkv, attention.proj = PackedLinear(attention.qkv), PackedLinear(attention.proj)
+        mlp.proj_in, mlp.activation = PackedLinear(mlp.proj_in, gelu=True), nn.Identity()
+        mlp.proj_out = PackedLinear(mlp.proj_out)
+
+
+def _positions(hiera: Any, size: torch.Size) -> Tensor:
+    return hiera._get_pos_embed(size).contiguous()
+
+
+_fixed_positions = lru_cache(maxsize=2)(_positions)
 
 
 def _block(block: Any, cells: Tensor) -> Tensor:

@@ -64,8 +64,8 @@ class Sam3(Backbone):
         features = {"vit": vit, "coarse": coarse, "attended": attended}
         return {name: level.to(self.dtype).contiguous() for name, level in features.items()}
 
-    def trainable_encoder(self) -> nn.Module:
-        """Only the last blocks are copied and trained, to fit a 16 GB card. The rest is shared."""
+    def trainable_encoder(self, frozen_stages: int) -> nn.Module:
+        """The ViT has no stages. Its last blocks are copied and trained, to fit a 16 GB card."""
         trained = {
             id(each) for each in self.model.vision_encoder.backbone.layers[-TRAINED_BLOCKS:].parameters()
         }

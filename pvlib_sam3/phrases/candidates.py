@@ -1,7 +1,5 @@
 """The phrases that prompt selection trains: the seed term and its paraphrases, aligned with Wikidata."""
 
-import json
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.files import key_of, write_json
+from pvlib_sam3.files import key_of, remembered, write_json
 from pvlib_sam3.phrases import paraphrases
 from pvlib_sam3.phrases.wikidata import find_entity
 from pvlib_sam3.study import Selection, Study
@@ -82,7 +80,7 @@ def _paraphrases(selection: Selection, cache: Path) -> tuple[list[str], str]:
         (file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(Path(model).glob("*"))
     ]
     key = key_of(model, files, term, paraphrases.INSTRUCTION, paraphrases.EXAMPLES, paraphrases.SAMPLES)
-    replies = _cached(cache / f"replies-{key}.json", partial(paraphrases.generate, model, term))
+    replies = remembered(cache / f"replies-{key}.json", partial(paraphrases.generate, model, term))
     return paraphrases.short_phrases(replies), f"written by {Path(model).name}"
 
 
@@ -90,17 +88,7 @@ def _align(phrase: str, selection: Selection, cache: Path) -> tuple[str, str]:
     if not selection.wikidata_contact:
         return NOT_CHECKED, ""
     search = partial(find_entity, phrase, selection.wikidata_url, selection.wikidata_contact)
-    entity = _cached(cache / f"wikidata-{key_of(selection.wikidata_url, phrase)}.json", search)
+    entity = remembered(cache / f"wikidata-{key_of(selection.wikidata_url, phrase)}.json", search)
     if entity is None:
         return NO_ENTITY, ""
     return entity["id"], ": ".join(filter(None, [entity["label"], entity["description"]]))
-
-
-def _cached(path: Path, compute: Callable[[], Any]) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        pass
-    value = compute()
-    write_json(path, value)
-    return value

@@ -35,11 +35,8 @@ def test_train_makes_a_folder_that_evaluate_and_map_take(make_study, tmp_path):
     command(*train)
     assert sorted(path.name for path in model.iterdir()) == ["model.json", "weights.safetensors"]
     card = json.loads((model / "model.json").read_text())
-    assert (card["format"], card["gsd_m"], card["automatic"]["steps"]) == (
-        1,
-        0.25,
-        2,
-    ) and "generated" in card["trained_on"]
+    assert (card["format"], card["gsd_m"], card["automatic"]["steps"]) == (2, 0.25, 2)
+    assert "generated" in card["trained_on"]
 
     test = training_tiles(study).folder / "test"
     assert json.loads(command("evaluate", model, test))["tiles"] == 6

@@ -16,6 +16,7 @@ from pvlib_sam3.data.radiometry import radiometry
 from pvlib_sam3.data.sources import open_tiles
 from pvlib_sam3.data.splits import check_no_leak
 from pvlib_sam3.errors import StudyError
+from pvlib_sam3.files import build_once
 from pvlib_sam3.study import Derived
 from pvlib_sam3.tile import Tile
 from tests.data.support import NORTH_UP, UTM, machine, photo, prepared, tile_folder, write
@@ -171,7 +172,7 @@ def test_a_folder_is_built_once_and_not_from_what_a_killed_run_left(tmp_path):
     (tmp_path / ".out.partial" / "stale").touch()
     builds = []
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: store.build_once(tmp_path / "out", builds.append), range(4)))
+        list(pool.map(lambda _: build_once(tmp_path / "out", builds.append), range(4)))
     assert len(builds) == 1 and not list((tmp_path / "out").iterdir())
 
 

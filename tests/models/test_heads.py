@@ -10,7 +10,7 @@ from pvlib_sam3.experiment.training import Trainer
 from pvlib_sam3.models.automatic import Adapted
 from pvlib_sam3.models.sam3 import Sam3
 from pvlib_sam3.models.verify import probe_tile
-from pvlib_sam3.settings import PROMPTS, BackboneSettings, Recipe
+from pvlib_sam3.settings import PROMPTS, Adaptation, BackboneSettings, Recipe
 
 PHRASE = "solar panels"
 TILES = [probe_tile(seed, 64, objects) for seed, objects in enumerate([2, 1])]
@@ -49,7 +49,7 @@ def test_sam3_trains_exactly_the_papers_parts(sam3, prompt, parts):
 def test_training_leaves_the_shared_backbone_as_it_was(backbone):
     before = {name: each.clone() for name, each in backbone.model.state_dict().items()}
     trained(backbone.head("hybrid", PHRASE))
-    adapted = Adapted(backbone, PHRASE, train_encoder=True)
+    adapted = Adapted(backbone, PHRASE, Adaptation())
     start = {name: each.clone() for name, each in adapted.weights().items()}
     moved = [name for name, each in trained(adapted).weights().items() if not torch.equal(each, start[name])]
     assert any(name.startswith("encoder.") for name in moved)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from pvlib_sam3.errors import StudyError
+from pvlib_sam3.models.boxes import no_boxes
 from pvlib_sam3.models.card import ModelCard
 from pvlib_sam3.models.loading import load_head
 
@@ -16,12 +17,14 @@ class Segmenter:
             raise StudyError(
                 "A box model needs boxes, so it cannot map. Make one that can with `pvlib-sam3 train`."
             )
-        self.card = card
         self.head = load_head(card, folder, work_dir, device)
 
-    @torch.no_grad()
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """(B, H, W) float32 probabilities of (B, H, W, 3) uint8 RGB images at the card's `gsd_m`."""
+        size = self.head.scoring_batch_size
+        return np.concatenate([self._batch(images[at : at + size]) for at in range(0, len(images), size)])
+
+    @torch.no_grad()
+    def _batch(self, images: np.ndarray) -> np.ndarray:
         features = {name: each.to(self.head.device) for name, each in self.head.prepare(list(images)).items()}
-        no_boxes = [np.empty((0, 4), np.float32)] * len(images)
-        return self.head(features, no_boxes, images.shape[1:3]).sigmoid().cpu().numpy()
+        return self.head(features, no_boxes(len(images)), images.shape[1:3]).sigmoid().cpu().numpy()

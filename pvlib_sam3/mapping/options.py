@@ -1,0 +1,29 @@
+"""What a user can set when mapping."""
+
+import math
+from dataclasses import dataclass
+
+from pvlib_sam3.errors import StudyError
+
+
+@dataclass(frozen=True)
+class Options:
+    gsd_m: float | None = None  # of files that carry no pixel size
+    crs: str | None = None  # of files that have a world file and state no CRS
+    bands: tuple[int, int, int] | None = None  # red, green and blue, from 1, in untagged files
+    overlap_px: int = 32
+    chunk_px: int = 1536  # about the side of what is held in memory, and of what a kill loses
+    min_area_m2: float = 1.0  # about half a module
+    kwp_per_m2: float = 0.2  # modules of 20% efficiency, lying flat
+
+    def __post_init__(self) -> None:
+        for name in ("gsd_m", "chunk_px", "kwp_per_m2"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise StudyError(f"{name} is {value}. Give a number above zero.")
+        if not 0 <= self.min_area_m2 < math.inf:
+            raise StudyError(f"min_area_m2 is {self.min_area_m2}. Give zero or more.")
+        if self.bands and min(self.bands) < 1:
+            raise StudyError(f"bands is {self.bands}. Count them from 1.")
+
+
+DEFAULTS = Options()

@@ -1,0 +1,88 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from pvlib_sam3.automatic.adapt import Adapter
+from pvlib_sam3.errors import StudyError
+from pvlib_sam3.models.automatic import Adapted, AutomaticHead
+from pvlib_sam3.models.boxes import no_boxes
+from pvlib_sam3.models.card import ModelCard, read_card
+from pvlib_sam3.models.device import has_cpu_bf16
+from pvlib_sam3.models.loading import load_head
+from pvlib_sam3.models.saved import save_model
+from pvlib_sam3.models.verify import probe_tile
+from pvlib_sam3.settings import Adaptation, BackboneSettings
+
+TILES = [probe_tile(seed, 64) for seed in range(8)]
+
+
+class Darkness(AutomaticHead):
+    """Finds the dark panels exactly, so that only the offset is left to learn."""
+
+    def decode(self, features, boxes, size):
+        return (90 - features["images"].float().mean(-1)).clamp(-20, 20) / 5
+
+
+@torch.no_grad()
+def logits(head):
+    return head(head.live(TILES[:2]), no_boxes(2), (64, 64))
+
+
+@pytest.mark.parametrize(("offset_px", "augment"), [((0, 0), False), ((1, 0), False), ((-1, 1), True)])
+def test_the_offset_of_the_labels_is_learned_from_turned_crops(offset_px, augment):
+    recipe = Adaptation(steps=200, augment=augment)
+    head = Darkness(torch.device("cpu"), torch.float32, recipe)
+    moved = [replace(tile, mask=np.roll(tile.mask, offset_px, (1, 0))) for tile in TILES]
+    list(Adapter(head, recipe, whole_tiles_only=False).epochs(moved, head.live, seed=0))
+    assert head.label_offset_px.tolist() == pytest.approx(offset_px, abs=0.2)
+    assert np.mean((logits(head)[0] > 0).numpy() != moved[0].mask) < 0.002
+
+
+def test_with_no_offset_the_logits_are_only_resized(sam2):
+    head = Adapted(sam2, "solar panels", Adaptation()).eval()
+    coarse = head.decode(head.live(TILES[:2]), no_boxes(2), (64, 64)).detach()
+    resized = F.interpolate(coarse[:, None], (64, 64), mode="bilinear")[:, 0]
+    torch.testing.assert_close(logits(head), resized, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("stages", "first_block"), [(0, 0), (2, 3), (3, 10)])
+def test_frozen_stages_are_neither_trained_nor_saved(sam2, stages, first_block):
+    names = Adapted(sam2, "solar panels", Adaptation(frozen_stages=stages)).weights()
+    assert min(int(name.split(".")[3]) for name in names if ".blocks." in name) == first_block
+    assert any("patch_embed" in name for name in names) == (stages == 0)
+
+
+def saved(folder, recipe, precision):
+    """A model whose trained weights all differ from the pretrained ones, and its logits."""
+    card = ModelCard(BackboneSettings("sam2", precision=precision), None, "text", "PV", 64, 0.3, None, recipe)
+    torch.manual_seed(0)
+    head = load_head(card, None, folder, "cpu")
+    for weight in head.weights().values():
+        weight.mul_(1.05)
+    save_model(folder, card, head.weights())
+    return logits(head)
+
+
+@pytest.mark.skipif(not has_cpu_bf16(), reason="needs a CPU with bf16")
+def test_a_model_packed_for_prediction_stays_as_near_fp32(tmp_path):
+    exact, plain = (saved(tmp_path, Adaptation(), precision) for precision in ("fp32", "bf16"))
+    packed = logits(load_head(read_card(tmp_path), tmp_path, tmp_path, "cpu"))
+    assert (packed - plain).norm() > 0 and (packed - exact).norm() < 2 * (plain - exact).norm()
+
+
+def test_a_model_of_format_1_opens_and_a_later_format_is_named(tmp_path):
+    expected = saved(tmp_path, Adaptation(frozen_stages=0, align=False), "fp32")
+    path = tmp_path / "model.json"
+    rates = {"learning_rate": 4e-4, "encoder_learning_rate": 1e-4}
+    recipe = {"steps": 1500, **rates, "augment": True, "pv_free_share": 0.15, "unet": None}
+    card = json.loads(path.read_bytes()) | {"format": 1, "automatic": recipe}
+    path.write_text(json.dumps(card))
+    assert torch.equal(logits(load_head(read_card(tmp_path), tmp_path, tmp_path, "cpu")), expected)
+
+    path.write_text(json.dumps(card | {"format": 3}))
+    with pytest.raises(StudyError, match="has format 3"):
+        read_card(tmp_path)
