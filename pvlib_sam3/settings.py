@@ -81,6 +81,7 @@ class Adaptation:
     align: bool = True  # learn how far the labels sit off the imagery
     augment: bool = True  # rotation, scale and colour; flips and crops are always on
     pv_free_share: float = 0.15  # of the small crops
+    emptied_share: float = 0.3  # of the whole tiles, whose PV is covered over
     unet: str | None = None  # a timm encoder, such as resnet18: train a U-Net on it instead of SAM
 
     def __post_init__(self) -> None:
@@ -90,5 +91,5 @@ class Adaptation:
             )
         if not 0 <= self.frozen_stages <= 3:
             raise ValueError("frozen_stages must be from 0 to 3")
-        if not 0 <= self.pv_free_share < 1:
-            raise ValueError("pv_free_share must be at least 0 and below 1")
+        if not all(0 <= share < 1 for share in (self.pv_free_share, self.emptied_share)):
+            raise ValueError("pv_free_share and emptied_share must be at least 0 and below 1")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy import ndimage
 from torch import Tensor
 from torchvision.transforms.v2.functional import gaussian_blur
 
@@ -15,6 +16,7 @@ from pvlib_sam3.tile import Tile
 SCALES = (0.7, 1.5)
 _UNWARPED_SHARE = 0.4  # interpolation softens pixels, and real tiles are sharp
 _PV_FREE_TRIES = 8
+_COVER_MARGIN_PX = 3  # labels miss frames and shadows
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +32,12 @@ class Cropper:
         self.chances = weights / weights.sum()
 
     def whole(self) -> Crop:
-        tile = self._weighted_tile()
+        """If every whole tile held PV, the model would learn to mark whatever looks most like it."""
+        share = self.adaptation.emptied_share
+        if share and self.generator.random() < share:
+            tile = _emptied(self._any_tile(), self.generator)
+        else:
+            tile = self._weighted_tile()
         return self._crop(tile, np.array(tile.mask.shape[::-1]) / 2, len(tile.mask))
 
     def half(self) -> Crop:
@@ -38,7 +45,7 @@ class Cropper:
         generator = self.generator
         if generator.random() < self.adaptation.pv_free_share:
             for _ in range(_PV_FREE_TRIES):
-                tile = self.tiles[int(generator.integers(len(self.tiles)))]
+                tile = self._any_tile()
                 side = len(tile.mask) // 2
                 x0, y0 = generator.integers(0, len(tile.mask) - side + 1, 2)
                 if not tile.mask[y0 : y0 + side, x0 : x0 + side].any():
@@ -48,6 +55,9 @@ class Cropper:
         box = generator.choice(tile.boxes) if len(tile.boxes) else np.array([0, 0, 2 * side, 2 * side])
         centre = generator.uniform(box[:2], box[2:]) + generator.uniform(-0.45, 0.45, 2) * side
         return self._crop(tile, np.rint(centre - side / 2).clip(0, len(tile.mask) - side) + side / 2, side)
+
+    def _any_tile(self) -> Tile:
+        return self.tiles[int(self.generator.integers(len(self.tiles)))]
 
     def _weighted_tile(self) -> Tile:
         return self.tiles[self.generator.choice(len(self.tiles), p=self.chances)]
@@ -72,6 +82,16 @@ class Cropper:
         pixels = image.round().clamp(0, 255).byte().permute(1, 2, 0).contiguous().numpy()
         axes = np.linalg.inv(to_tile).astype(np.float32)
         return Crop(tile.name, pixels, mask & valid, valid, tile.boxes[:0], axes)
+
+
+def _emptied(tile: Tile, generator: np.random.Generator) -> Tile:
+    """The tile with its PV covered by ground from elsewhere in it. PV that comes along stays labelled."""
+    cover = ndimage.maximum_filter(tile.mask, 2 * _COVER_MARGIN_PX + 1)
+    shift = (generator.uniform(0.25, 0.75, 2) * tile.mask.shape).astype(int).tolist()
+    image, mask, valid = layers = tile.image.copy(), tile.mask.copy(), tile.valid.copy()
+    for layer in layers:
+        layer[cover] = np.roll(layer, shift, (0, 1))[cover]
+    return Tile(tile.name, image, mask, valid, tile.boxes[:0])
 
 
 def _recolour(image: Tensor, generator: np.random.Generator) -> Tensor:

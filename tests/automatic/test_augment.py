@@ -24,7 +24,7 @@ def test_the_mask_moves_with_the_image(augment):
 
 def test_without_augmentation_a_whole_crop_only_rearranges_pixels():
     originals = [sorted(tile.image.ravel()) for tile in TILES]
-    crops = cropper(augment=False)
+    crops = cropper(augment=False, emptied_share=0)
     assert all(sorted(crops.whole().image.ravel()) in originals for _ in range(8))
 
 
@@ -32,3 +32,10 @@ def test_without_augmentation_a_whole_crop_only_rearranges_pixels():
 def test_the_share_of_crops_without_pv(share):
     crops = cropper(augment=False, pv_free_share=share)
     assert np.mean([not crops.half().mask.any() for _ in range(200)]) == pytest.approx(share, abs=0.08)
+
+
+def test_emptied_tiles_keep_neither_panels_nor_labels():
+    crops = cropper(augment=False, emptied_share=0.5)
+    drawn = [crops.whole() for _ in range(200)]
+    assert np.mean([not crop.mask.any() for crop in drawn]) == pytest.approx(0.5, abs=0.08)
+    assert all(np.array_equal(crop.image.max(axis=2) < 100, crop.mask) for crop in drawn)
