@@ -38,7 +38,8 @@ def example_tiles(training: pd.DataFrame) -> pd.DataFrame:
 def paint_errors(image: np.ndarray, mask: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     """A darkened (H, W, 3) uint8 image as floats in 0..1, with `ERROR_COLOURS` laid over it."""
     painted = np.repeat(image.mean(axis=2, keepdims=True), 3, axis=2) / 255 * 0.45
-    for region, colour in zip(sort_pixels(mask, predicted), ERROR_COLOURS.values(), strict=True):
+    regions = sort_pixels(mask.astype(bool), predicted.astype(bool))
+    for region, colour in zip(regions, ERROR_COLOURS.values(), strict=True):
         painted[region] = to_rgb(colour)
     return painted
 
