@@ -32,7 +32,7 @@ class Cropper:
         self.chances = weights / weights.sum()
 
     def whole(self) -> Crop:
-        """If every whole tile held PV, the model would learn to mark whatever looks most like it."""
+        """With PV in every whole tile, a model learns to expect some. Emptied tiles unteach that."""
         share = self.adaptation.emptied_share
         if share and self.generator.random() < share:
             tile = _emptied(self._any_tile(), self.generator)
