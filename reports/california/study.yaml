@@ -221,68 +221,125 @@ controls:
   unrelated_phrase: swimming pool
 automatic:
   recipe:
-    steps: 1500
+    steps: 3000
     learning_rate: 0.0004
     encoder_learning_rate: 0.0001
+    frozen_stages: 2
+    align: true
     augment: true
     pv_free_share: 0.15
+    emptied_share: 0.0
     unet: null
   baseline:
-    steps: 6400
+    steps: 4700
     learning_rate: 0.001
     encoder_learning_rate: 0.0003
+    frozen_stages: 2
+    align: true
     augment: true
     pv_free_share: 0.15
-    unet: resnet18
+    emptied_share: 0.0
+    unet: resnet50
   trials:
     SAM:
-      steps: 120
+      steps: 200
       learning_rate: 0.0004
       encoder_learning_rate: 0.0001
+      frozen_stages: 2
+      align: true
       augment: true
-      pv_free_share: 0.3
+      pv_free_share: 0.15
+      emptied_share: 0.3
+      unet: null
+    SAM no label offset:
+      steps: 200
+      learning_rate: 0.0004
+      encoder_learning_rate: 0.0001
+      frozen_stages: 2
+      align: false
+      augment: true
+      pv_free_share: 0.15
+      emptied_share: 0.3
       unet: null
     SAM no augmentation:
-      steps: 120
+      steps: 200
       learning_rate: 0.0004
       encoder_learning_rate: 0.0001
+      frozen_stages: 2
+      align: true
       augment: false
-      pv_free_share: 0.3
+      pv_free_share: 0.15
+      emptied_share: 0.3
       unet: null
     SAM no PV-free crops:
-      steps: 120
+      steps: 200
       learning_rate: 0.0004
       encoder_learning_rate: 0.0001
+      frozen_stages: 2
+      align: true
       augment: true
       pv_free_share: 0.0
+      emptied_share: 0.0
+      unet: null
+    SAM whole encoder:
+      steps: 200
+      learning_rate: 0.0004
+      encoder_learning_rate: 0.0001
+      frozen_stages: 0
+      align: true
+      augment: true
+      pv_free_share: 0.15
+      emptied_share: 0.3
       unet: null
     SAM frozen encoder:
-      steps: 120
+      steps: 200
       learning_rate: 0.0004
       encoder_learning_rate: 0.0
+      frozen_stages: 2
+      align: true
       augment: true
-      pv_free_share: 0.3
+      pv_free_share: 0.15
+      emptied_share: 0.3
+      unet: null
+    SAM in full with emptied tiles:
+      steps: 3000
+      learning_rate: 0.0004
+      encoder_learning_rate: 0.0001
+      frozen_stages: 2
+      align: true
+      augment: true
+      pv_free_share: 0.15
+      emptied_share: 0.3
       unet: null
     U-Net:
-      steps: 500
+      steps: 660
       learning_rate: 0.001
       encoder_learning_rate: 0.0003
+      frozen_stages: 2
+      align: true
       augment: true
-      pv_free_share: 0.3
+      pv_free_share: 0.15
+      emptied_share: 0.0
       unet: resnet18
     U-Net higher rates:
-      steps: 500
+      steps: 660
       learning_rate: 0.003
       encoder_learning_rate: 0.002
+      frozen_stages: 2
+      align: true
       augment: true
-      pv_free_share: 0.3
+      pv_free_share: 0.15
+      emptied_share: 0.0
       unet: resnet18
     U-Net ResNet-50:
-      steps: 270
-      learning_rate: 0.003
-      encoder_learning_rate: 0.002
+      steps: 350
+      learning_rate: 0.001
+      encoder_learning_rate: 0.0003
+      frozen_stages: 2
+      align: true
       augment: true
-      pv_free_share: 0.3
+      pv_free_share: 0.15
+      emptied_share: 0.0
       unet: resnet50
   unseen: oxnard_modesto
   detector_epochs: 15
