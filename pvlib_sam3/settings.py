@@ -81,7 +81,7 @@ class Adaptation:
     align: bool = True  # learn how far the labels sit off the imagery
     augment: bool = True  # rotation, scale and colour; flips and crops are always on
     pv_free_share: float = 0.15  # of the small crops
-    emptied_share: float = 0.0  # of the whole tiles, whose PV is covered over
+    emptied_share: float = 0.1  # of the whole tiles, whose PV is covered over
     unet: str | None = None  # a timm encoder, such as resnet18: train a U-Net on it instead of SAM
 
     def __post_init__(self) -> None:

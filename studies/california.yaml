@@ -51,8 +51,8 @@ external:
   - name: bdappv
 
 automatic:
-  # The best U-Net of the trials, with steps that take as long as the default recipe's.
-  baseline: {unet: resnet50, steps: 4700, learning_rate: 1e-3, encoder_learning_rate: 3e-4}
+  # The best U-Net of the trials, with steps that take as long as the default recipe's on as many cores.
+  baseline: {unet: resnet50, steps: 4700, learning_rate: 1e-3, encoder_learning_rate: 3e-4, emptied_share: 0}
   trials:
     SAM: &trial {steps: 200, emptied_share: 0.3}
     SAM no label offset: {<<: *trial, align: false}
@@ -60,8 +60,9 @@ automatic:
     SAM no PV-free crops: {<<: *trial, pv_free_share: 0, emptied_share: 0}
     SAM whole encoder: {<<: *trial, frozen_stages: 0}
     SAM frozen encoder: {<<: *trial, encoder_learning_rate: 0}
-    SAM in full with emptied tiles: {emptied_share: 0.3}
-    U-Net: &unet {steps: 660, unet: resnet18, learning_rate: 1e-3, encoder_learning_rate: 3e-4}
+    SAM in full with no emptied tiles: {emptied_share: 0}
+    SAM in full with more emptied tiles: {emptied_share: 0.3}
+    U-Net: &unet {steps: 660, unet: resnet18, learning_rate: 1e-3, encoder_learning_rate: 3e-4, emptied_share: 0}
     U-Net higher rates: {<<: *unet, learning_rate: 3e-3, encoder_learning_rate: 2e-3}
     U-Net ResNet-50: {<<: *unet, steps: 350, unet: resnet50}
   unseen: oxnard_modesto

@@ -10,7 +10,8 @@ from pvlib_sam3.files import write_json
 from pvlib_sam3.settings import CHECKPOINTS, SEED_PHRASE, Adaptation, BackboneSettings, Family, Prompt
 
 FORMAT = 2
-_FORMAT_1_RECIPE = {"frozen_stages": 0, "align": False}  # how it trained, with no key to say so
+# How models of format 1 were trained, with no key to say so.
+_FORMAT_1_RECIPE = {"frozen_stages": 0, "align": False, "emptied_share": 0.0}
 MODEL_FILES = ("weights.safetensors", "model.json")  # in the order written: the card marks a whole model
 
 

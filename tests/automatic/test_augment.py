@@ -24,7 +24,7 @@ def test_the_mask_moves_with_the_image(augment):
 
 def test_without_augmentation_a_whole_crop_only_rearranges_pixels():
     originals = [sorted(tile.image.ravel()) for tile in TILES]
-    crops = cropper(augment=False)
+    crops = cropper(augment=False, emptied_share=0)
     assert all(sorted(crops.whole().image.ravel()) in originals for _ in range(8))
 
 

@@ -34,7 +34,7 @@ def logits(head):
 
 @pytest.mark.parametrize(("offset_px", "augment"), [((0, 0), False), ((1, 0), False), ((-1, 1), True)])
 def test_the_offset_of_the_labels_is_learned_from_turned_crops(offset_px, augment):
-    recipe = Adaptation(steps=200, augment=augment)
+    recipe = Adaptation(steps=200, augment=augment, emptied_share=0)
     head = Darkness(torch.device("cpu"), torch.float32, recipe)
     moved = [replace(tile, mask=np.roll(tile.mask, offset_px, (1, 0))) for tile in TILES]
     list(Adapter(head, recipe, whole_tiles_only=False).epochs(moved, head.live, seed=0))
