@@ -228,7 +228,7 @@ automatic:
     align: true
     augment: true
     pv_free_share: 0.15
-    emptied_share: 0.0
+    emptied_share: 0.1
     unet: null
   baseline:
     steps: 4700
@@ -301,7 +301,17 @@ automatic:
       pv_free_share: 0.15
       emptied_share: 0.3
       unet: null
-    SAM in full with emptied tiles:
+    SAM in full with no emptied tiles:
+      steps: 3000
+      learning_rate: 0.0004
+      encoder_learning_rate: 0.0001
+      frozen_stages: 2
+      align: true
+      augment: true
+      pv_free_share: 0.15
+      emptied_share: 0.0
+      unet: null
+    SAM in full with more emptied tiles:
       steps: 3000
       learning_rate: 0.0004
       encoder_learning_rate: 0.0001
