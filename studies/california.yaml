@@ -10,6 +10,7 @@ show_imagery: false
 notes:
   - Every Fresno tile holds PV, so precision here overstates precision over a whole area.
   - The labels are the published ones of each data set, not a majority vote of three annotators.
+  - In the committed report, the automatic model trained on two cores, and the U-Net and the trials on one.
 
 data:
   name: california

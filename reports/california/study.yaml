@@ -5,6 +5,8 @@ notes:
   area.
 - The labels are the published ones of each data set, not a majority vote of three
   annotators.
+- In the committed report, the automatic model trained on two cores, and the U-Net
+  and the trials on one.
 backbone:
   name: sam2
   checkpoint: null
