@@ -14,10 +14,9 @@ from rasterio.windows import Window
 
 from benchmarks.timing import Row, isolated, seconds
 from pvlib_sam3.data.rasters import windows
-from pvlib_sam3.mapping.network import Network, Predict
-from pvlib_sam3.mapping.options import DEFAULTS
+from pvlib_sam3.mapping.network import DEFAULTS, Network, Predict
 from pvlib_sam3.mapping.run import Summary, map_raster
-from pvlib_sam3.settings import SEED_PHRASE, Adaptation, BackboneSettings
+from pvlib_sam3.recipes import SEED_PHRASE, Adaptation, BackboneSettings
 from pvlib_sam3.study import Machine
 
 WINDOW_PX, GSD_M = 224, 0.3
@@ -75,7 +74,7 @@ def save_untrained(scratch: Path) -> tuple[float, str]:
     """Save the model. Returns the power of its probabilities that leaves PV_SHARE of PV, and its device."""
     from pvlib_sam3.models.card import ModelCard
     from pvlib_sam3.models.loading import load_head
-    from pvlib_sam3.models.saved import save_model
+    from pvlib_sam3.models.weights import save_model
 
     card = ModelCard(
         BackboneSettings("sam2"), None, "text", SEED_PHRASE, WINDOW_PX, GSD_M, None, Adaptation()

@@ -17,8 +17,6 @@ from pathlib import Path
 import torch
 from transformers import Sam3Config
 
-from benchmarks.random_sam3 import save_random_sam3, tiny_config
-from benchmarks.stock_loop import stock_loop
 from benchmarks.timing import Row, isolated, report, seconds
 from pvlib_sam3.experiment.scoring import predict
 from pvlib_sam3.experiment.training import Trainer
@@ -28,7 +26,9 @@ from pvlib_sam3.models.device import choose_device, choose_dtype
 from pvlib_sam3.models.sam2 import Sam2
 from pvlib_sam3.models.sam3 import Sam3
 from pvlib_sam3.models.verify import TOLERANCE, difference_from_stock, probe_tile
-from pvlib_sam3.settings import SEED_PHRASE, BackboneSettings, Prompt, Recipe
+from pvlib_sam3.recipes import SEED_PHRASE, BackboneSettings, Prompt, Recipe
+from support.random_sam3 import save_random_sam3, tiny_config
+from support.stock_loop import stock_loop
 
 TRAIN_TILES, TEST_TILES, MODELS = 700, 500, 22
 RECIPE = Recipe()

@@ -13,8 +13,8 @@ def sam3(scratch: Path) -> Iterator[Row]:
     from transformers import Sam3Config
 
     from benchmarks.models import sam3_rows
-    from benchmarks.random_sam3 import save_random_sam3
     from pvlib_sam3.models.device import choose_device
+    from support.random_sam3 import save_random_sam3
 
     checkpoint, _ = isolated(save_random_sam3, scratch / "sam3", Sam3Config())
     return sam3_rows(choose_device().type, scratch, checkpoint)

@@ -18,21 +18,20 @@ from affine import Affine
 
 from benchmarks.timing import Row, isolated, seconds
 from pvlib_sam3.analysis.evidence import Evidence
-from pvlib_sam3.analysis.ledger import judge_parts, ledger
+from pvlib_sam3.analysis.verdicts import judge_parts, ledger
 from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.rasters import windows
 from pvlib_sam3.experiment.grid import run_grid
-from pvlib_sam3.experiment.jobs import bind
 from pvlib_sam3.experiment.plan import grid_runs
-from pvlib_sam3.experiment.records import collect, write_record
+from pvlib_sam3.experiment.runs import bind, collect, write_record
 from pvlib_sam3.files import write_json
 from pvlib_sam3.models.checkpoints import fingerprint
+from pvlib_sam3.recipes import SEED_PHRASE
 from pvlib_sam3.report.pages import write_pages
 from pvlib_sam3.results import Results
-from pvlib_sam3.settings import SEED_PHRASE
 from pvlib_sam3.study import Study, load_study
 from pvlib_sam3.templates import init_project, shipped
-from tests.analysis.synthetic import make_results
+from support.synthetic import make_results
 
 # The usual sizes. Ten times them is a 20,000 px orthophoto with 20,000 polygons and the paper's split.
 PIXELS, POLYGONS = 40_000_000, 2_000

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.mapping.options import DEFAULTS, Options
-from pvlib_sam3.settings import Prompt
+from pvlib_sam3.mapping.network import DEFAULTS, Options
+from pvlib_sam3.recipes import Prompt
 
 app = typer.Typer(
     help="How text, box and hybrid prompts steer SAM3 on small solar installations.",
@@ -63,8 +63,8 @@ def inspect(
     settings: Settings = None,
 ) -> None:
     """Show what is understood of labelled data, as JSON."""
-    from pvlib_sam3.data.sheet import save_sheet
     from pvlib_sam3.data.sources import Reading, inspect_data, open_tiles
+    from pvlib_sam3.drawing import save_sheet
     from pvlib_sam3.study import load_machine
 
     machine = load_machine(settings or [])
@@ -116,7 +116,7 @@ def evaluate(
 ) -> None:
     """Score a model on labelled data, as JSON."""
     from pvlib_sam3.data.sources import Reading, open_tiles
-    from pvlib_sam3.experiment.evaluation import evaluate_model
+    from pvlib_sam3.evaluation import evaluate_model
     from pvlib_sam3.models.card import find_model
     from pvlib_sam3.study import load_machine
 
@@ -134,7 +134,7 @@ def train(
     settings: Settings = None,
 ) -> None:
     """Train the best fully automatic model on the study's training tiles."""
-    from pvlib_sam3.automatic.models import check_destination, export, train_automatic
+    from pvlib_sam3.automatic.trained import check_destination, export, train_automatic
     from pvlib_sam3.study import Automatic, load_study
 
     study = load_study(study_file, settings or [])

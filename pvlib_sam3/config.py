@@ -1,4 +1,7 @@
-"""Reading YAML settings into validated sections, with errors that name the key."""
+"""Reading YAML settings into validated sections, with errors that name the key.
+
+The YAML has no guessed types, no repeated keys, and no aliases that expand without bound.
+"""
 
 import difflib
 import re
@@ -9,10 +12,11 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
+import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from yaml.composer import ComposerError
 
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.plain_yaml import MAX_BYTES, load_yaml
 
 # Names become folder names, so they hold no separators and do not start with a dot.
 Name = Annotated[
@@ -20,6 +24,9 @@ Name = Annotated[
     Field(pattern=r"^\w[\w .+-]*$", max_length=80),
     AfterValidator(lambda name: unicodedata.normalize("NFC", name)),
 ]
+
+MAX_BYTES = 200_000
+MAX_VALUES = 100_000  # with every alias expanded
 
 
 class Section(BaseModel):
@@ -141,3 +148,59 @@ def _fields(kind: Any) -> dict[str, Any]:
     if hasattr(kind, "model_fields"):
         return {name: field.annotation for name, field in kind.model_fields.items()}
     return get_type_hints(kind) if is_dataclass(kind) else {}
+
+
+def load_yaml(text: bytes | str) -> Any:
+    """Raises a one-line ValueError."""
+    if len(text) > MAX_BYTES:
+        raise ValueError(f"it is over {MAX_BYTES // 1000} kB, the limit for settings.")
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        if not isinstance(error, ComposerError):
+            cause += ". Use plain spaces to indent and after a colon, and quote text that holds : * or {"
+        raise ValueError(f"line {line}: {cause}.") from error
+    except yaml.YAMLError as error:
+        raise ValueError(f"{str(error).splitlines()[0]}. Save it as plain UTF-8 text.") from error
+    except RecursionError:
+        raise ValueError("it is nested too deeply.") from None
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves scalars as text for the sections to type, so `1e-4` is a number and `027177` a name."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        _check(node)
+        return super().construct_document(node)
+
+
+def _check(root: yaml.Node) -> None:
+    pending, count = [root], 1
+    while pending:
+        node = pending.pop()
+        children = node.value if isinstance(node, yaml.SequenceNode) else []
+        if isinstance(node, yaml.MappingNode):
+            _check_keys(node)
+            children = [child for pair in node.value for child in pair]
+        if (count := count + len(children)) > MAX_VALUES:
+            raise ValueError(f"with its aliases expanded it has over {MAX_VALUES:,} values, the limit.")
+        pending += children
+
+
+def _check_keys(mapping: yaml.MappingNode) -> None:
+    lines: dict[str, int] = {}
+    for key, _ in mapping.value:
+        if isinstance(key, yaml.ScalarNode):
+            line = key.start_mark.line + 1
+            if key.value in lines:
+                raise ValueError(
+                    f"line {line}: {key.value} is already set on line {lines[key.value]}. Keep one."
+                )
+            lines[key.value] = line

@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 
 from pvlib_sam3.errors import StudyError, check_format
 from pvlib_sam3.files import atomic, write_json
-from pvlib_sam3.metrics import METRICS, summarise
+from pvlib_sam3.metrics import METRICS, metrics, summarise
+from pvlib_sam3.recipes import FILLED_BOXES
 from pvlib_sam3.study import Study, load_study
 
 FORMAT = 1
@@ -27,7 +28,6 @@ STAGE_NOTEBOOKS = {
     "controls": "07_controls",
     "automatic": "08_automatic_mapping",
 }
-FILLED_BOXES = "filled_boxes"
 DETECTED = "detected"  # the condition of runs whose boxes are not the ground truth's
 TRAINED = ("independent", "transfer")
 
@@ -217,3 +217,48 @@ def _read_json(path: Path) -> Any:
         raise _damaged(path) from error
     check_format(path, saved.get("format") if isinstance(saved, dict) else None, FORMAT)
     return saved["content"]
+
+
+def data_label(study: Study, acquisitions: pd.DataFrame, datasets: Sequence[str] | None = None) -> str:
+    """Name `datasets` (by default the primary one), and say which are generated or derived."""
+    derived = {design.name for design in study.designs if design.derived}
+    labels = []
+    for name in datasets if datasets is not None else [study.data.name]:
+        rows = acquisitions[acquisitions.dataset == name]
+        label = str(rows.label.iloc[0]) if len(rows) else name
+        if rows.generated.any() and "generated" not in label.lower():
+            label += " (generated)"
+        labels.append(label + (", with derived acquisitions" if name in derived else ""))
+    return "; ".join(labels)
+
+
+def backbone_caveat(study: Study) -> str:
+    """What a reader must know about the model before reading a number. Empty for the paper's own."""
+    if study.backbone.name == "sam2":
+        return (
+            f"This is not SAM3. The study ran on {study.backbone.label}, which has no text input: a phrase "
+            "enters as one learned token, and that is what text means here. Every verdict is an analogue on "
+            "another model, not a test of SAM3."
+        )
+    if study.backbone.label != "SAM3":
+        return "This is a custom checkpoint. The results bear on SAM3 only if it holds the published weights."
+    return ""
+
+
+def example_tiles(training: pd.DataFrame) -> pd.DataFrame:
+    """The best, median and worst tile with PV, for each prompt's largest model on the first acquisition.
+
+    Takes the training stage's scores and gives `run, prompt, rank, tile, iou, tp, fp, fn`.
+    """
+    rows = training[(training.regime == "independent") & (training.tp + training.fn > 0)]
+    rows = rows[rows.acquisition.isin(rows.acquisition.head(1))]
+    rows = rows[(rows.n_train == rows.n_train.max()) & (rows.seed == rows.seed.min())]
+    rows = rows.assign(iou=metrics(rows.tp, rows.fp, rows.fn)["iou"])
+    chosen = [
+        tiles.sort_values(["iou", "tile"])
+        .iloc[[-1, len(tiles) // 2, 0]]
+        .assign(rank=["best", "median", "worst"])
+        for _, tiles in rows.groupby("prompt", sort=False)
+    ]
+    columns = ["run", "prompt", "rank", "tile", "iou", "tp", "fp", "fn"]
+    return pd.concat(chosen, ignore_index=True)[columns] if chosen else pd.DataFrame(columns=columns)

@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from pvlib_sam3.config import Name, Section, apply_override, parse, read_yaml
-from pvlib_sam3.settings import PROMPTS, SEED_PHRASE, Adaptation, BackboneSettings, Prompt, Recipe
+from pvlib_sam3.recipes import PROMPTS, SEED_PHRASE, Adaptation, BackboneSettings, Prompt, Recipe
 
 Regime = Literal["zero_shot", "independent", "transfer", "cross_domain"]
 Sizes = Annotated[list[PositiveInt], Field(min_length=1), AfterValidator(lambda sizes: sorted(set(sizes)))]

@@ -1,6 +1,6 @@
 import pytest
 
-from pvlib_sam3.settings import BackboneSettings
+from pvlib_sam3.recipes import BackboneSettings
 
 
 @pytest.fixture(autouse=True)
@@ -11,7 +11,7 @@ def private_work_dir(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def tiny_checkpoint(tmp_path_factory):
     """A random SAM3 in the published layout, with dropout off."""
-    from benchmarks.random_sam3 import save_random_sam3, tiny_config
+    from support.random_sam3 import save_random_sam3, tiny_config
 
     return save_random_sam3(tmp_path_factory.mktemp("sam3"), tiny_config())
 

@@ -26,7 +26,7 @@ def grid(study):
 
 def automatic_model(study):
     from pvlib_sam3.automatic import adapt
-    from pvlib_sam3.automatic.models import train_automatic
+    from pvlib_sam3.automatic.trained import train_automatic
 
     adapt.STEPS_PER_EPOCH = 2
     train_automatic(study, study.automatic.recipe)
@@ -57,7 +57,7 @@ def points_passed(study):
 def _run(work, study, faulty_stage, point, fault):
     import torch
 
-    from pvlib_sam3.experiment import resume
+    from pvlib_sam3.experiment import training
     from pvlib_sam3.experiment.training import Trainer
 
     passed, step = Counter(), Trainer.step
@@ -82,7 +82,7 @@ def _run(work, study, faulty_stage, point, fault):
         return step(*arguments)
 
     torch.set_num_threads(1)
-    resume.MIN_INTERVAL_S, resume.MAX_SAVING_SHARE = 0, math.inf  # save after every epoch
+    training.MIN_INTERVAL_S, training.MAX_SAVING_SHARE = 0, math.inf  # save after every epoch
     Trainer.step = counted_step
     sys.addaudithook(on_event)
     try:

@@ -8,7 +8,7 @@ import pytest
 from pvlib_sam3 import results as module
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.results import Results, runs_table, save_gallery, save_stage
-from tests.analysis.synthetic import make_results
+from support.synthetic import make_results
 
 
 def test_a_stage_is_replaced_and_removed_alone(tmp_path):
@@ -73,9 +73,9 @@ def test_gallery_round_trip_and_hiding(tmp_path):
 def test_reading_results_loads_no_heavy_library():
     code = """
 import sys
-import pvlib_sam3.results, pvlib_sam3.analysis.selection, pvlib_sam3.phrases.candidates
+import pvlib_sam3.results, pvlib_sam3.analysis.effects, pvlib_sam3.experiment.phrases
 assert not {"pingouin", "seaborn", "matplotlib"} & set(sys.modules)
-import pvlib_sam3.analysis.ledger, pvlib_sam3.analysis.plots, pvlib_sam3.report.overview
+import pvlib_sam3.analysis.verdicts, pvlib_sam3.analysis.plots, pvlib_sam3.report.front
 assert not {"torch", "rasterio", "geopandas", "shapely"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

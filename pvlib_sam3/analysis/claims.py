@@ -6,21 +6,23 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pvlib_sam3.analysis.benchmarks import matches
 from pvlib_sam3.analysis.bootstrap import Bootstrap, Estimate, matched
-from pvlib_sam3.analysis.evidence import Evidence, of_prompt
-from pvlib_sam3.analysis.imaging import (
+from pvlib_sam3.analysis.effects import (
+    FEW_HUNDRED,
     acquisition_effect,
     condition_groups,
+    matches,
+    ranking,
+    remaining_gain,
     resolution_gain,
     resolution_series,
+    s_score,
+    selection_settings,
 )
-from pvlib_sam3.analysis.labels import METRIC_LABELS
-from pvlib_sam3.analysis.selection import ranking, s_score, selection_settings
-from pvlib_sam3.analysis.supervision import FEW_HUNDRED, remaining_gain
+from pvlib_sam3.analysis.evidence import Evidence, of_prompt
 from pvlib_sam3.analysis.verdicts import Part
+from pvlib_sam3.recipes import METRIC_LABELS, SEED_PHRASE
 from pvlib_sam3.results import DETECTED
-from pvlib_sam3.settings import SEED_PHRASE
 
 GUIDED = ("box", "hybrid")
 FINE_M = 0.15  # the paper finds no acquisition effect only on imagery finer than this

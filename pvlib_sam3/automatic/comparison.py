@@ -1,30 +1,42 @@
-"""Methods with and without ground-truth boxes, scored on the same tiles."""
+"""Methods with and without ground-truth boxes, on the same tiles and on imagery with no labels."""
 
+import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import geopandas
 import numpy as np
 import pandas as pd
+from scipy.stats import chi2
 
-from pvlib_sam3.automatic.matching import match_masks
-from pvlib_sam3.automatic.models import SEED, predictions, train_automatic, training_seconds, training_tiles
-from pvlib_sam3.automatic.prompted import prompted_predictions
-from pvlib_sam3.data.objects import object_boxes
+from pvlib_sam3.automatic.trained import (
+    SEED,
+    predictions,
+    prompted_predictions,
+    train_automatic,
+    training_seconds,
+    training_tiles,
+)
+from pvlib_sam3.data.locate import locate_imagery
+from pvlib_sam3.data.objects import match_masks, object_boxes
 from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.tileset import MAIN_SPLITS
 from pvlib_sam3.errors import DataAbsent
-from pvlib_sam3.experiment.grid import run_grid
-from pvlib_sam3.experiment.jobs import Job
+from pvlib_sam3.experiment.grid import chosen_phrase, run_grid
 from pvlib_sam3.experiment.plan import Run, largest_runs
-from pvlib_sam3.experiment.records import read_predictions, score_rows
-from pvlib_sam3.experiment.stages import chosen_phrase
+from pvlib_sam3.experiment.runs import Job, read_predictions, score_rows
 from pvlib_sam3.files import key_of
+from pvlib_sam3.mapping.installations import read_installations
+from pvlib_sam3.mapping.network import Options
+from pvlib_sam3.mapping.run import Summary, map_raster
+from pvlib_sam3.mapping.saved import saved_network
 from pvlib_sam3.metrics import count_pixels, summarise
+from pvlib_sam3.models.card import read_card
+from pvlib_sam3.recipes import Adaptation
 from pvlib_sam3.results import DETECTED
-from pvlib_sam3.settings import Adaptation
-from pvlib_sam3.study import Automatic, Study
+from pvlib_sam3.study import Automatic, Imagery, Study
 from pvlib_sam3.tile import Tile
 
 OBJECT_COUNTS = ["objects_tp", "objects_fp", "objects_fn"]
@@ -105,3 +117,22 @@ def compare(
         frame[OBJECT_COUNTS] = [match_masks(*pair) for pair in pairs]
         frames.append(frame)
     return pd.concat(frames, ignore_index=True).assign(stage="automatic")
+
+
+def map_imagery(study: Study, model: Path, imagery: Imagery) -> tuple[geopandas.GeoDataFrame, Summary]:
+    """What `pvlib-sam3 map` finds at its defaults."""
+    network = saved_network(read_card(model).over(study.backbone.checkpoint), model, study)
+    raster, _ = locate_imagery(imagery, study)
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch, "installations.gpkg")
+        # A scene is too small to repay starting workers.
+        summary = map_raster(
+            network, raster, out, study.model_copy(update={"workers": None}), Options(imagery.gsd_m)
+        )
+        return read_installations(out), summary
+
+
+def poisson_rate(count: int, area_km2: float) -> dict[str, float]:
+    """Events per km², with Garwood's exact 95% interval."""
+    low, high = chi2.ppf(0.025, 2 * count) / 2 if count else 0.0, chi2.ppf(0.975, 2 * count + 2) / 2
+    return {"per_km2": count / area_km2, "ci_low": low / area_km2, "ci_high": high / area_km2}

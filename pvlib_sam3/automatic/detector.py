@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from torchvision.ops import generalized_box_iou_loss, nms
 
 from pvlib_sam3.automatic.adapt import anneal
-from pvlib_sam3.experiment.batches import Batch, FeatureSource, batches, grouped
+from pvlib_sam3.experiment.scoring import Batch, FeatureSource, batches, grouped
 from pvlib_sam3.experiment.training import Trainer
 from pvlib_sam3.models.backbone import Backbone, Features, Head, Size
 from pvlib_sam3.models.device import autocast
-from pvlib_sam3.settings import Recipe
+from pvlib_sam3.recipes import Recipe
 from pvlib_sam3.tile import Tile
 
 CONFIDENCE = 0.5  # the paper's cut

@@ -10,8 +10,7 @@ from affine import Affine
 
 from pvlib_sam3.data.ground import Grid
 from pvlib_sam3.data.objects import object_boxes
-from pvlib_sam3.data.store import write_tileset
-from pvlib_sam3.data.tile_files import read_grid
+from pvlib_sam3.data.tile_files import read_grid, write_tileset
 from pvlib_sam3.data.tileset import TileSet
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.study import Derived

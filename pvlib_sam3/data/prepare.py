@@ -3,8 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from pvlib_sam3.data.block_table import table_file
-from pvlib_sam3.data.blocks import survey
+from pvlib_sam3.data.blocks import survey, table_file
 from pvlib_sam3.data.derive import write_derived
 from pvlib_sam3.data.listing import fingerprint
 from pvlib_sam3.data.locate import Located, locate
@@ -12,7 +11,7 @@ from pvlib_sam3.data.manifest import acquisition_names
 from pvlib_sam3.data.rasters import small_block_cache
 from pvlib_sam3.data.reader import Reader
 from pvlib_sam3.data.splits import draw_splits
-from pvlib_sam3.data.store import write_tileset
+from pvlib_sam3.data.tile_files import write_tileset
 from pvlib_sam3.data.tileset import TileSet
 from pvlib_sam3.files import build_once, key_of
 from pvlib_sam3.study import Design, Split, Study

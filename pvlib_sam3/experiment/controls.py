@@ -1,10 +1,18 @@
-"""Controls: boxes filled in with no model, and boxes spoiled on purpose."""
+"""Controls: boxes filled in with no model, boxes spoiled on purpose, and scores object by object."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import ndimage
 
+from pvlib_sam3.data.objects import label_objects
+from pvlib_sam3.experiment.runs import Job, collect, read_predictions
+from pvlib_sam3.metrics import sort_pixels
+from pvlib_sam3.results import example_tiles
 from pvlib_sam3.study import Controls
 from pvlib_sam3.tile import Tile
 
@@ -51,3 +59,37 @@ def _spurious_box(tile: Tile, generator: np.random.Generator) -> np.ndarray:
         if not tile.mask[y0:y1, x0:x1].any():
             return np.array([[x0, y0, x1, y1]])
     return np.empty((0, 4))
+
+
+def object_scores(jobs: Sequence[Job]) -> pd.DataFrame:
+    """Like `collect`'s scores, but a row per run and object, with `area_m2`. The jobs share a test set.
+
+    A false-positive pixel counts against the nearest object of its tile. Tiles without PV have no rows.
+    """
+    predictions = {job.key: read_predictions(job) for job in jobs}
+    tiles, rows = jobs[0].tiles, []
+    for tile in map(tiles.read, jobs[0].test):
+        labels, count = label_objects(tile.mask)
+        if not count:
+            continue
+        nearest = labels[
+            tuple(ndimage.distance_transform_edt(labels == 0, return_distances=False, return_indices=True))
+        ]
+        for run, masks in predictions.items():
+            kinds = sort_pixels(tile.mask, masks[tile.name] & tile.valid)
+            counts = [np.bincount(nearest[pixels], minlength=count + 1)[1:] for pixels in kinds]
+            rows += [(run, tile.name, *each) for each in zip(*counts, strict=True)]
+    objects = pd.DataFrame(rows, columns=["run", "tile", "tp", "fp", "fn"])
+    objects["area_m2"] = (objects.tp + objects.fn) * tiles.gsd_m**2
+    return collect(jobs)[0].drop(columns=["tp", "fp", "fn"]).merge(objects, on=["run", "tile"])
+
+
+def gallery_entries(jobs: Sequence[Job], scores: pd.DataFrame) -> list[dict[str, Any]]:
+    """The best, median and worst test tiles with their pixels, for `save_gallery`."""
+    by_key, entries = {job.key: job for job in jobs}, []
+    for run, examples in example_tiles(scores).groupby("run", sort=False):
+        masks = read_predictions(by_key[run])
+        for example in examples.to_dict("records"):
+            tile = by_key[run].tiles.read(example["tile"])
+            entries.append(example | {"image": tile.image, "mask": tile.mask, "predicted": masks[tile.name]})
+    return entries

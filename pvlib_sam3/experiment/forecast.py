@@ -8,13 +8,12 @@ import pandas as pd
 
 from pvlib_sam3.errors import CheckpointAbsent, DataAbsent
 from pvlib_sam3.experiment import plan
-from pvlib_sam3.experiment.jobs import Job, bind, cost, region_split, tile_steps
+from pvlib_sam3.experiment.grid import winner
+from pvlib_sam3.experiment.phrases import known_candidates
 from pvlib_sam3.experiment.plan import Run
-from pvlib_sam3.experiment.records import is_done, read_record
-from pvlib_sam3.experiment.stages import winner
+from pvlib_sam3.experiment.runs import Job, bind, cost, is_done, read_record, region_split, tile_steps
 from pvlib_sam3.models.checkpoints import fingerprint
-from pvlib_sam3.phrases.candidates import known_candidates
-from pvlib_sam3.settings import SEED_PHRASE
+from pvlib_sam3.recipes import SEED_PHRASE
 from pvlib_sam3.study import Study
 
 # Sizes for the published checkpoints.

@@ -1,13 +1,19 @@
-"""Running a list of runs to completion, skipping those that are done."""
+"""Running a study's stages to completion, skipping the runs that are done."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from tqdm import tqdm
 
-from pvlib_sam3.experiment.jobs import Job, bind, cost, with_sources
-from pvlib_sam3.experiment.plan import Run
-from pvlib_sam3.experiment.records import is_done
+from pvlib_sam3.analysis.effects import phrase_scores
+from pvlib_sam3.data.prepare import prepare
+from pvlib_sam3.data.tileset import TileSet
+from pvlib_sam3.errors import DataAbsent
+from pvlib_sam3.experiment.phrases import kept_phrases
+from pvlib_sam3.experiment.plan import Run, grid_runs, selection_runs
+from pvlib_sam3.experiment.runs import Job, bind, collect, cost, is_done, with_sources
 from pvlib_sam3.models.checkpoints import fingerprint
+from pvlib_sam3.recipes import SEED_PHRASE
 from pvlib_sam3.study import Study
 
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left"
@@ -23,9 +29,7 @@ def run_grid(study: Study, runs: Sequence[Run]) -> list[Job]:
         return jobs
     with progress_bar(sum(cost(study, job.run) for job in pending), f"0/{len(pending)} runs") as bar:
         if study.workers:
-            from pvlib_sam3.experiment.cluster import execute_on_cluster
-
-            finished = execute_on_cluster(pending, study.workers)
+            finished = _execute_on_cluster(pending, study.workers)
         else:
             finished = _execute_here(pending, bar)
         spent = 0
@@ -47,3 +51,61 @@ def _execute_here(jobs: Sequence[Job], bar: tqdm) -> Iterator[Job]:
     for job in jobs:
         execute(job, bar.update)
         yield job
+
+
+def candidate_runs(study: Study) -> list[Run]:
+    return selection_runs(study, kept_phrases(study)) if study.selection else []
+
+
+def chosen_phrase(study: Study) -> str:
+    """The study's fixed phrase, or the winner of selection, whose runs are done first if they are not yet."""
+    if study.phrase or study.selection is None:
+        return study.phrase or SEED_PHRASE
+    return winner(run_grid(study, candidate_runs(study)))
+
+
+def winner(selection_jobs: list[Job]) -> str:
+    scores, _ = collect(selection_jobs)
+    return phrase_scores(scores).phrase[0]
+
+
+def external_sets(study: Study) -> tuple[dict[str, list[TileSet]], dict[str, str]]:
+    """The tiles of each external set that is here, and how to get each that is not."""
+    present, absent = {}, {}
+    for design in study.external:
+        try:
+            present[design.name] = prepare(study, design)
+        except DataAbsent as error:
+            absent[design.name] = str(error)
+    return present, absent
+
+
+def check_designs(study: Study) -> None:
+    """Raise now what an external set or a grid would raise only after hours of training."""
+    _, absent = external_sets(study)
+    for design in study.designs:
+        runs = grid_runs(study, design, SEED_PHRASE)
+        if design.name not in absent:
+            bind(study, runs, fingerprint="")  # which refuses a transfer source that leaks
+
+
+def _execute_on_cluster(jobs: Sequence[Job], workers: int | str) -> Iterator[Job]:
+    """Yield each job as it finishes. `jobs` lists sources first.
+
+    Earlier jobs get higher priority, so the workers pass through the acquisitions together: they share
+    the encoding of each, and the feature cache has to hold only one.
+    """
+    from pvlib_sam3.cluster import as_finished, connect  # Dask is an extra
+
+    with connect(workers) as client:
+        futures: dict[str, Any] = {}
+        for position, job in enumerate(jobs):
+            source = futures.get(job.source.key) if job.source else None
+            futures[job.key] = client.submit(_execute_on_worker, job, source, pure=False, priority=-position)
+        yield from as_finished(dict(zip(futures.values(), jobs, strict=True)))
+
+
+def _execute_on_worker(job: Job, source_is_done: None) -> None:
+    from pvlib_sam3.experiment.worker import execute  # only the workers need torch
+
+    execute(job)

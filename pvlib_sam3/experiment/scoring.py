@@ -1,15 +1,72 @@
-"""Predicted masks and their scores."""
+"""Tiles in batches on the device, and their predicted masks."""
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import groupby, islice
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.experiment.batches import FeatureSource, batches, grouped
 from pvlib_sam3.metrics import count_pixels, summarise
-from pvlib_sam3.models.backbone import Head
+from pvlib_sam3.models.backbone import Features, Head
 from pvlib_sam3.tile import Tile
+
+FeatureSource = Callable[[Sequence[Tile]], Features]  # the cache, or `Head.live`
+
+_BATCHES_AHEAD = 4
+
+
+@dataclass(frozen=True)
+class Batch:
+    tiles: list[Tile]
+    features: Features
+    mask: Tensor
+    valid: Tensor
+
+    def logits(self, head: Head) -> Tensor:
+        return head(self.features, [tile.boxes for tile in self.tiles], self.tiles[0].mask.shape)
+
+
+def batches(groups: Iterable[list[Tile]], source: FeatureSource, device: torch.device) -> Iterator[Batch]:
+    """A batch for each group of tiles, in order. For a GPU, threads load ahead into pinned memory."""
+    on_gpu = device.type == "cuda"
+
+    def load(group: list[Tile]) -> tuple[list[Tile], dict[str, Tensor]]:
+        tensors = source(group) | {
+            name: torch.from_numpy(np.stack([getattr(tile, name) for tile in group]))
+            for name in ("mask", "valid")
+        }
+        return group, {
+            name: each.pin_memory() if on_gpu and each.is_cpu else each for name, each in tensors.items()
+        }
+
+    for group, tensors in prefetched(load, groups) if on_gpu else map(load, groups):
+        tensors = {name: each.to(device, non_blocking=True) for name, each in tensors.items()}
+        mask, valid = tensors.pop("mask"), tensors.pop("valid")
+        yield Batch(group, tensors, mask, valid)
+
+
+def prefetched(load: Callable, items: Iterable) -> Iterator:
+    """`map(load, items)`, a few items ahead."""
+    with ThreadPoolExecutor(2) as pool:
+        pending: deque[Future] = deque()
+        for item in items:
+            pending.append(pool.submit(load, item))
+            if len(pending) > _BATCHES_AHEAD:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def grouped(tiles: Iterable[Tile], batch_size: int) -> Iterator[list[Tile]]:
+    """Runs of tiles of one size. The last may be short."""
+    for _, same_size in groupby(tiles, key=lambda tile: tile.mask.shape):
+        while group := list(islice(same_size, batch_size)):
+            yield group
 
 
 @torch.no_grad()

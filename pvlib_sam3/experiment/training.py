@@ -1,24 +1,43 @@
-"""The one training loop."""
+"""The loss, the step and the one training loop, which a killed run resumes from its last epoch."""
 
+import json
 import math
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
+from torchvision.ops import sigmoid_focal_loss
 
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.experiment.batches import Batch, FeatureSource, batches, grouped
-from pvlib_sam3.experiment.loss import segmentation_loss
-from pvlib_sam3.experiment.resume import Checkpoint
-from pvlib_sam3.experiment.scoring import pooled_iou
+from pvlib_sam3.experiment.scoring import Batch, FeatureSource, batches, grouped, pooled_iou
 from pvlib_sam3.models.backbone import Head
-from pvlib_sam3.settings import Recipe
+from pvlib_sam3.models.weights import save_tensors
+from pvlib_sam3.recipes import Recipe
 from pvlib_sam3.tile import Tile
 
 Advance = Callable[[int], object]  # told how many tiles each step took
+
+MIN_INTERVAL_S = 20.0  # shorter epochs are cheaper to repeat than to save
+MAX_SAVING_SHARE = 0.05  # SAM3's state is 4 GB
+
+
+def segmentation_loss(logits: Tensor, mask: Tensor, valid: Tensor, recipe: Recipe) -> Tensor:
+    """The mean over tiles. All three are (B, H, W); `mask` and `valid` are bool.
+
+    Smoothing by one pixel keeps Dice finite on an empty tile, where it still punishes false alarms.
+    """
+    target = (mask & valid).float()
+    focal = sigmoid_focal_loss(logits, target, recipe.focal_alpha, recipe.focal_gamma)
+    focal = (focal * valid).sum((1, 2)) / valid.sum((1, 2)).clamp(min=1)
+    probability = logits.sigmoid() * valid
+    dice = 1 - (2 * (probability * target).sum((1, 2)) + 1) / ((probability + target).sum((1, 2)) + 1)
+    return (recipe.focal_weight * focal + recipe.dice_weight * dice).mean()
 
 
 class Trainer:
@@ -108,3 +127,46 @@ class Trainer:
             checkpoint.offer(history)
         checkpoint.path.unlink(missing_ok=True)
         return history
+
+
+class Checkpoint:
+    def __init__(
+        self, path: Path, head: Head, optimiser: torch.optim.Optimizer, scaler: torch.amp.GradScaler
+    ) -> None:
+        self.path, self.head, self.optimiser, self.scaler = path, head, optimiser, scaler
+        self._counted_to = time.perf_counter()
+        self._next_save = self._counted_to + MIN_INTERVAL_S
+
+    def restore(self) -> dict[str, Any]:
+        """Load the state and return the history so far. Without a readable state, training starts afresh."""
+        try:
+            with safe_open(self.path, "pt") as file:
+                notes = json.loads(file.metadata()["notes"])
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        except (FileNotFoundError, SafetensorError):
+            return {"loss": [], "validation": [], "seconds": 0.0}
+        parts: dict[str, dict] = defaultdict(dict)
+        for name, each in tensors.items():
+            owner, key = name.split("/")
+            parts[owner][key] = each
+        self.head.restore(parts.pop("head"))
+        moments = {int(index): each for index, each in parts.items()}
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        self.scaler.load_state_dict(notes["scaler"])
+        return notes["history"]
+
+    def offer(self, history: dict[str, Any]) -> None:
+        """Call at each epoch's end. Adds the time spent to `history`, and saves if that is due."""
+        now = time.perf_counter()
+        history["seconds"] += now - self._counted_to
+        self._counted_to = now
+        if now < self._next_save:
+            return
+        parts = {"head": Head.weights(self.head)} | self.optimiser.state_dict()["state"]
+        tensors = {f"{owner}/{key}": each for owner, part in parts.items() for key, each in part.items()}
+        save_tensors(
+            self.path,
+            tensors,
+            {"notes": json.dumps({"history": history, "scaler": self.scaler.state_dict()})},
+        )
+        self._next_save = now + max(MIN_INTERVAL_S, (time.perf_counter() - now) / MAX_SAVING_SHARE)

@@ -15,8 +15,7 @@ from filelock import FileLock
 from pvlib_sam3.data.tileset import TileSet
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.experiment.controls import filled_boxes, spoil
-from pvlib_sam3.experiment.jobs import Job
-from pvlib_sam3.experiment.records import is_done, write_record
+from pvlib_sam3.experiment.runs import Job, is_done, write_record
 from pvlib_sam3.experiment.scoring import predict
 from pvlib_sam3.experiment.training import Trainer
 from pvlib_sam3.files import remove_partials
@@ -26,9 +25,9 @@ from pvlib_sam3.models.cache import FeatureCache
 from pvlib_sam3.models.card import ModelCard
 from pvlib_sam3.models.checkpoints import fingerprint
 from pvlib_sam3.models.loading import load_backbone
-from pvlib_sam3.models.saved import read_weights, save_model
+from pvlib_sam3.models.weights import read_weights, save_model
+from pvlib_sam3.recipes import BackboneSettings, Prompt
 from pvlib_sam3.results import FILLED_BOXES
-from pvlib_sam3.settings import BackboneSettings, Prompt
 from pvlib_sam3.study import Study
 from pvlib_sam3.tile import Tile
 

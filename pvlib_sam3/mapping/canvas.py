@@ -10,11 +10,10 @@ from affine import Affine
 from pyproj import Geod
 from rasterio.windows import Window
 
-from pvlib_sam3.data.ground import GSD_TOLERANCE, LON_LAT, Grid, gsd_of
+from pvlib_sam3.data.ground import GSD_TOLERANCE, LON_LAT, Grid, bounds_on, gsd_of, part_of
+from pvlib_sam3.data.mosaic import Source
 from pvlib_sam3.data.objects import linked_groups
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.mapping.pixels import bounds_on, part_of
-from pvlib_sam3.mapping.sources import Source
 
 MAX_SIDE_PX = 1_000_000
 MAX_ENLARGEMENT, MAX_REDUCTION = 5, 100

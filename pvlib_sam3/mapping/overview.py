@@ -6,12 +6,10 @@ from pathlib import Path
 import numpy as np
 from affine import Affine
 
-from pvlib_sam3.data.ground import Grid
+from pvlib_sam3.data.ground import Grid, outline_in
+from pvlib_sam3.data.mosaic import common_crs, open_sources, read_mosaic
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.mapping.mosaic import read_mosaic
-from pvlib_sam3.mapping.options import DEFAULTS, Options
-from pvlib_sam3.mapping.pixels import outline_in
-from pvlib_sam3.mapping.sources import common_crs, open_sources
+from pvlib_sam3.mapping.network import DEFAULTS, Options
 
 
 def overview(

@@ -14,8 +14,7 @@ from pvlib_sam3.data.rasters import georeference_optional, open_raster, small_bl
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.files import atomic
 from pvlib_sam3.mapping.canvas import Canvas
-from pvlib_sam3.mapping.store import read_probability
-from pvlib_sam3.mapping.tasks import Task
+from pvlib_sam3.mapping.tasks import Task, read_probability
 
 BAND_NAME = "PV probability"
 

@@ -9,18 +9,15 @@ import geopandas
 import pandas as pd
 
 from pvlib_sam3.data.listing import fingerprint
+from pvlib_sam3.data.mosaic import Source, common_crs, open_sources
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.files import key_of
 from pvlib_sam3.mapping.canvas import Canvas, lay_canvases
 from pvlib_sam3.mapping.chunks import plan_chunks
-from pvlib_sam3.mapping.installations import DRIVERS, driver_for, tabulate, write_installations
-from pvlib_sam3.mapping.network import Network
-from pvlib_sam3.mapping.options import DEFAULTS, Options
-from pvlib_sam3.mapping.outlines import join
+from pvlib_sam3.mapping.installations import DRIVERS, driver_for, join, tabulate, write_installations
+from pvlib_sam3.mapping.network import DEFAULTS, Network, Options
 from pvlib_sam3.mapping.probability import check_destination, write_probability
-from pvlib_sam3.mapping.sources import Source, common_crs, open_sources
-from pvlib_sam3.mapping.store import FORMAT, read_outlines
-from pvlib_sam3.mapping.tasks import Task, complete
+from pvlib_sam3.mapping.tasks import FORMAT, Task, complete, read_outlines
 from pvlib_sam3.study import Machine
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.models.boxes import no_boxes
+from pvlib_sam3.models.backbone import no_boxes
 from pvlib_sam3.models.card import ModelCard
 from pvlib_sam3.models.loading import load_head
 

@@ -1,20 +1,24 @@
-"""Mapping chunks into their files, in this process or on Dask."""
+"""Mapping chunks into files, in this process or on Dask. Workers and reruns exchange nothing else."""
 
 import uuid
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+import shapely
 from tqdm import tqdm
 
-from pvlib_sam3.mapping.chunks import Chunk
-from pvlib_sam3.mapping.inference import predict_chunk
+from pvlib_sam3.data.ground import part_of
+from pvlib_sam3.files import atomic
+from pvlib_sam3.mapping.chunks import Chunk, predict_chunk
+from pvlib_sam3.mapping.installations import Outlines, trace
 from pvlib_sam3.mapping.network import Network, Predict
-from pvlib_sam3.mapping.outlines import trace
-from pvlib_sam3.mapping.pixels import part_of
-from pvlib_sam3.mapping.store import is_whole, write_chunk
+
+FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ def _run_here(tasks: Sequence[Task], network: Network) -> Iterator[Task]:
 
 
 def _run_on_cluster(tasks: Sequence[Task], network: Network, workers: int | str) -> Iterator[Task]:
-    from pvlib_sam3.experiment.cluster import as_finished, connect  # Dask is an extra
+    from pvlib_sam3.cluster import as_finished, connect  # Dask is an extra
 
     run = uuid.uuid4().hex
     with connect(workers) as client:
@@ -69,3 +73,39 @@ def _run_on_worker(task: Task, network: Network, run: str) -> None:
 def _load_once(network: Network, run: str) -> Predict:
     """Keyed by `run` too, since a worker may outlive it and be asked for another device."""
     return network.load()
+
+
+def write_chunk(path: Path, outlines: Outlines, mapped_m2: float, probability: np.ndarray | None) -> None:
+    blobs = shapely.to_wkb(outlines.geometry)
+    with atomic(path) as partial, partial.open("wb") as file:
+        np.savez_compressed(
+            file,
+            wkb=np.frombuffer(b"".join(blobs), np.uint8),
+            wkb_sizes=np.array([len(blob) for blob in blobs], int),
+            area_m2=outlines.area_m2,
+            confidence=outlines.confidence,
+            mapped_m2=mapped_m2,
+            # Further digits say nothing, and would not compress.
+            probability=np.empty(0) if probability is None else probability.round(3),
+        )
+
+
+def is_whole(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error):
+        return False
+
+
+def read_outlines(path: Path) -> tuple[Outlines, float]:
+    """The chunk's objects, and its mapped ground in square metres."""
+    with np.load(path) as arrays:
+        blobs = np.split(arrays["wkb"], arrays["wkb_sizes"].cumsum())[:-1]
+        geometry = shapely.from_wkb(np.array([blob.tobytes() for blob in blobs], object))
+        return Outlines(geometry, arrays["area_m2"], arrays["confidence"]), float(arrays["mapped_m2"])
+
+
+def read_probability(path: Path) -> np.ndarray:
+    with np.load(path) as arrays:
+        return arrays["probability"]

@@ -7,7 +7,7 @@ from typing import cast
 
 from pvlib_sam3.errors import StudyError, check_format
 from pvlib_sam3.files import write_json
-from pvlib_sam3.settings import CHECKPOINTS, SEED_PHRASE, Adaptation, BackboneSettings, Family, Prompt
+from pvlib_sam3.recipes import CHECKPOINTS, SEED_PHRASE, Adaptation, BackboneSettings, Family, Prompt
 
 FORMAT = 2
 # How models of format 1 were trained, with no key to say so.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pvlib_sam3.errors import CheckpointAbsent, StudyError
 from pvlib_sam3.files import key_of, remembered
-from pvlib_sam3.settings import BackboneSettings
+from pvlib_sam3.recipes import BackboneSettings
 
 _FILES = [
     "config.json",

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import torch
 
+from pvlib_sam3.automatic.heads import Adapted, AutomaticHead, UNet
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.models.automatic import Adapted, AutomaticHead, UNet
 from pvlib_sam3.models.backbone import Backbone, Head
 from pvlib_sam3.models.card import ModelCard
 from pvlib_sam3.models.checkpoints import fingerprint
 from pvlib_sam3.models.cpu import keep_freed_memory
 from pvlib_sam3.models.device import choose_device
-from pvlib_sam3.models.saved import read_weights
-from pvlib_sam3.settings import Adaptation, BackboneSettings
+from pvlib_sam3.models.weights import read_weights
+from pvlib_sam3.recipes import Adaptation, BackboneSettings
 
 
 def load_backbone(

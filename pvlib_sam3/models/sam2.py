@@ -11,15 +11,22 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer, Sam2ImageProcessor, Sam2Model
 
-from pvlib_sam3.models.backbone import NOTHING, Backbone, Features, Head, Pipeline, Size, to_image
-from pvlib_sam3.models.boxes import sam2_corners
+from pvlib_sam3.models.backbone import (
+    NOTHING,
+    Backbone,
+    Features,
+    Head,
+    Pipeline,
+    Size,
+    sam2_corners,
+    to_image,
+)
 from pvlib_sam3.models.checkpoints import locate
 from pvlib_sam3.models.cpu import CpuKernels
 from pvlib_sam3.models.device import autocast, has_cpu_bf16
-from pvlib_sam3.models.pretrained import load_frozen
-from pvlib_sam3.models.sam2_decoder import decode_masks, group_by_cell
-from pvlib_sam3.models.sam2_encoder import encode_levels, pack
-from pvlib_sam3.settings import BackboneSettings, Prompt
+from pvlib_sam3.models.sam2_layers import decode_masks, encode_levels, group_by_cell, pack
+from pvlib_sam3.models.weights import load_frozen
+from pvlib_sam3.recipes import BackboneSettings, Prompt
 
 CELL_PX = 16  # input pixels per cell of the image embedding
 _VIDEO_ONLY = (

@@ -10,13 +10,21 @@ from transformers import Sam3Model, Sam3Processor
 
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.models import sam3_layers as layers
-from pvlib_sam3.models.backbone import Backbone, Features, Head, Pipeline, Size, to_image, to_tokens
-from pvlib_sam3.models.boxes import sam3_boxes
+from pvlib_sam3.models.backbone import (
+    Backbone,
+    Features,
+    Head,
+    Pipeline,
+    Size,
+    sam3_boxes,
+    to_image,
+    to_tokens,
+)
 from pvlib_sam3.models.checkpoints import locate
 from pvlib_sam3.models.cpu import CpuKernels
 from pvlib_sam3.models.device import autocast
-from pvlib_sam3.models.pretrained import load_frozen, quiet
-from pvlib_sam3.settings import BackboneSettings, Prompt
+from pvlib_sam3.models.weights import load_frozen, quiet
+from pvlib_sam3.recipes import BackboneSettings, Prompt
 
 BOX_ONLY_PHRASE = "visual"  # what the stock processor encodes when it is given boxes alone
 TRAINED_BLOCKS = 4  # of the ViT's 32, where the encoder is trained at all

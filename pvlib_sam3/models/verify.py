@@ -1,17 +1,20 @@
 """The check that the SAM3 fast path gives stock's answer on the checkpoint in hand."""
 
 import copy
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 import transformers
+from torch import Tensor
 
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.files import key_of, write_json
-from pvlib_sam3.models import stock
 from pvlib_sam3.models.sam3 import Sam3
-from pvlib_sam3.settings import SEED_PHRASE
+from pvlib_sam3.recipes import SEED_PHRASE, Prompt
 from pvlib_sam3.tile import Tile
 
 TOLERANCE = 1e-3
@@ -44,11 +47,11 @@ def difference_from_stock(backbone: Sam3) -> float:
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         ours = exact.head("hybrid", SEED_PHRASE)(exact.encode(tile.image), [tile.boxes], tile.mask.shape)
         exact.model.text_encoder.to(exact.device)
-        theirs = stock.sam3_logits(
+        theirs = sam3_logits(
             exact.model, exact.processor, [tile], "hybrid", SEED_PHRASE, exact.settings.readout
         )
         exact.model.text_encoder.cpu()
-    return stock.relative_error(ours, theirs)
+    return relative_error(ours, theirs)
 
 
 def probe_tile(seed: int = 0, tile_px: int = 256, objects: int = 2) -> Tile:
@@ -62,3 +65,33 @@ def probe_tile(seed: int = 0, tile_px: int = 256, objects: int = 2) -> Tile:
         mask[y0:y1, x0:x1] = True
     image[mask] //= 4
     return Tile(f"probe-{seed}", image, mask, np.ones_like(mask), boxes.astype(np.float32))
+
+
+def sam3_logits(
+    model: Any, processor: Any, tiles: Sequence[Tile], prompt: Prompt, phrase: str, readout: str
+) -> Tensor:
+    """(B, H, W) logits. Either every tile has boxes or none has, since stock pads a mixed batch wrongly."""
+    boxed = prompt != "text" and len(tiles[0].boxes) > 0
+    inputs = processor(
+        images=[tile.image for tile in tiles],
+        text=[None if prompt == "box" else phrase] * len(tiles),
+        input_boxes=[tile.boxes.tolist() for tile in tiles] if boxed else None,
+        input_boxes_labels=[[1] * len(tile.boxes) for tile in tiles] if boxed else None,
+        return_tensors="pt",
+    )
+    del inputs["original_sizes"]
+    output = model(**inputs.to(model.mask_decoder.device))
+    if readout == "semantic":
+        logits = output.semantic_seg.float()
+    else:
+        scores = F.logsigmoid(output.pred_logits.float()) + F.logsigmoid(output.presence_logits.float())
+        log_p = (
+            (F.logsigmoid(output.pred_masks.float()) + scores[..., None, None]).max(1, keepdim=True).values
+        )
+        logits = log_p - (-log_p.expm1()).log()
+    return F.interpolate(logits, tiles[0].mask.shape, mode="bilinear")[:, 0]
+
+
+def relative_error(ours: Tensor, stock: Tensor) -> float:
+    """The largest difference, as a share of the largest stock value."""
+    return float((ours - stock).abs().max() / stock.abs().max().clamp(min=torch.finfo(stock.dtype).tiny))

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from pvlib_sam3.recipes import PROMPTS, SEED_PHRASE
 from pvlib_sam3.results import STAGE_NOTEBOOKS, Results, read_acquisitions
-from pvlib_sam3.settings import PROMPTS, SEED_PHRASE
 from pvlib_sam3.study import Selection, Split
 
 PAPER_SPLIT = "700 / 200 / 500"

@@ -11,7 +11,7 @@ from nbconvert import HTMLExporter
 from nbconvert.filters import markdown2html_mistune
 from pygments.formatters import HtmlFormatter
 
-from pvlib_sam3.report import overview
+from pvlib_sam3.report import front
 from pvlib_sam3.report.text import inert, write_text
 from pvlib_sam3.results import Results
 
@@ -39,10 +39,10 @@ def write_pages(folder: str | Path) -> None:
         body = f'<nav><a href="index.html">{escape(title)}</a></nav>{cells}'
         page = _page(f"{notebook.stem}: {title}", _relink(body, folder, "../"))
         write_text(folder / "html" / f"{notebook.stem}.html", page)
-    front = _front_page(results, title, notebooks)
-    write_text(folder / "README.md", front)
-    body = markdown2html_mistune(front)
-    for verdict in overview.VERDICTS:
+    markdown = _front_page(results, title, notebooks)
+    write_text(folder / "README.md", markdown)
+    body = markdown2html_mistune(markdown)
+    for verdict in front.VERDICTS:
         body = body.replace(
             f"<strong>{verdict}</strong>", f'<strong class="verdict {verdict}">{verdict}</strong>'
         )
@@ -51,20 +51,20 @@ def write_pages(folder: str | Path) -> None:
 
 def _front_page(results: Results, title: str, notebooks: list[Path]) -> str:
     folder = results.folder
-    figure = f"![Scores by prompt]({overview.MAIN_FIGURE})\n\n*{overview.MAIN_CAPTION}*"
+    figure = f"![Scores by prompt]({front.MAIN_FIGURE})\n\n*{front.MAIN_CAPTION}*"
     sections = {
-        "Claims": overview.ledger_section(folder),
-        "Main figure": figure if (folder / overview.MAIN_FIGURE).exists() else "",
-        "Departures from the paper": overview.departures_section(results),
-        "Not run": overview.not_run_section(results),
+        "Claims": front.ledger_section(folder),
+        "Main figure": figure if (folder / front.MAIN_FIGURE).exists() else "",
+        "Departures from the paper": front.departures_section(results),
+        "Not run": front.not_run_section(results),
         "Notebooks": "\n".join(f"- [{inert(path.stem)}]({quote(path.name)})" for path in notebooks),
         "Tables": _links(folder / "tables", ".csv", ".tex"),
         "Figures": _links(folder / "figures", ".png", ".pdf"),
         "Settings": "[study.yaml](study.yaml) holds every setting that bears on a result.",
-        "Credit": overview.credit_section(results),
+        "Credit": front.credit_section(results),
     }
     parts = [f"## {heading}\n\n{text.strip()}" for heading, text in sections.items() if text]
-    return "\n\n".join([f"# {inert(title)}", overview.provenance_section(results), *parts]) + "\n"
+    return "\n\n".join([f"# {inert(title)}", front.provenance_section(results), *parts]) + "\n"
 
 
 def _links(folder: Path, first: str, second: str) -> str:

@@ -14,12 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, NullFormatter
 from PIL import Image
 
-from pvlib_sam3.analysis.style import use_theme
+from pvlib_sam3.analysis.plots import use_theme
 from pvlib_sam3.files import atomic
-from pvlib_sam3.report.provenance import data_label
-from pvlib_sam3.report.tables import as_csv, as_html, as_latex
-from pvlib_sam3.report.text import write_text
-from pvlib_sam3.results import read_acquisitions
+from pvlib_sam3.report.text import as_csv, as_html, as_latex, write_text
+from pvlib_sam3.results import data_label, read_acquisitions
 from pvlib_sam3.study import Study
 
 PRINT_DPI = 300

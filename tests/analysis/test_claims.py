@@ -1,13 +1,11 @@
 import pandas as pd
 import pytest
 
-from pvlib_sam3.analysis.benchmarks import matched_resolution, size_and_imbalance
 from pvlib_sam3.analysis.claims import CLAIMS
+from pvlib_sam3.analysis.effects import matched_resolution, phrase_scores, phrase_tests, size_and_imbalance
 from pvlib_sam3.analysis.evidence import Evidence
-from pvlib_sam3.analysis.ledger import judge_parts, ledger
-from pvlib_sam3.analysis.selection import phrase_scores, phrase_tests
-from pvlib_sam3.analysis.verdicts import MARGIN_IOU, overall
-from tests.analysis.synthetic import TRANSFER, make_results, small
+from pvlib_sam3.analysis.verdicts import MARGIN_IOU, judge_parts, ledger, overall
+from support.synthetic import TRANSFER, make_results, small
 
 SIZES = [100, 400, 700]
 STUDY = {

@@ -3,8 +3,8 @@ import pandas as pd
 import pingouin as pg
 import pytest
 
-from pvlib_sam3.analysis import anova
-from pvlib_sam3.analysis.ranks import block_table, friedman, holm, wilcoxon_holm
+from pvlib_sam3.analysis import classical
+from pvlib_sam3.analysis.classical import block_table, friedman, holm, wilcoxon_holm
 from pvlib_sam3.errors import StudyError
 
 # The example of R's friedman.test.
@@ -56,16 +56,16 @@ def test_models_that_all_score_zero_give_no_finding():
 
 def test_mixed_anova_known_answer():
     data = pg.read_dataset("mixed_anova")
-    table = anova.mixed(data, "Scores", "Time", "Group", ["Subject"])
+    table = classical.mixed(data, "Scores", "Time", "Group", ["Subject"])
     assert table.effect.tolist() == ["Group", "Time", "Group * Time"]
     assert table.F.tolist() == pytest.approx([5.05171, 4.02739, 2.72800], rel=1e-5)
-    assert anova.mixed(data.assign(Scores=0), "Scores", "Time", "Group", ["Subject"]).p.isna().all()
+    assert classical.mixed(data.assign(Scores=0), "Scores", "Time", "Group", ["Subject"]).p.isna().all()
 
 
 def test_repeated_anova_agrees_with_pingouin():
     data, within = pg.read_dataset("rm_anova2"), ["Time", "Metric"]
-    ours = anova.repeated(data, "Performance", within, ["Subject"])
+    ours = classical.repeated(data, "Performance", within, ["Subject"])
     theirs = pg.rm_anova(data, "Performance", within, "Subject", effsize="np2")
     np.testing.assert_allclose(ours[["F", "p", "partial_eta2"]], theirs[["F", "p_unc", "np2"]])
-    one = anova.repeated(data[data.Subject == 1], "Performance", within, ["Subject"])
+    one = classical.repeated(data[data.Subject == 1], "Performance", within, ["Subject"])
     assert one.note.item() == "too few blocks"

@@ -4,9 +4,9 @@ import pytest
 from matplotlib.colors import to_rgb
 
 from pvlib_sam3.analysis.evidence import Evidence
-from pvlib_sam3.analysis.gallery import ERROR_COLOURS, example_tiles, paint_errors
-from pvlib_sam3.analysis.plots import learning_curves
-from tests.analysis.synthetic import make_results
+from pvlib_sam3.analysis.plots import ERROR_COLOURS, learning_curves, paint_errors
+from pvlib_sam3.results import example_tiles
+from support.synthetic import make_results
 
 
 def test_learning_curves_draw_the_scores_and_the_filled_boxes(tmp_path):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from pvlib_sam3.automatic.augment import Cropper
+from pvlib_sam3.automatic.adapt import Cropper
 from pvlib_sam3.models.verify import probe_tile
-from pvlib_sam3.settings import Adaptation
+from pvlib_sam3.recipes import Adaptation
 
 TILES = [probe_tile(seed, 96, objects=1) for seed in range(6)]
 

@@ -7,15 +7,15 @@ import torch
 import torch.nn.functional as F
 
 from pvlib_sam3.automatic.adapt import Adapter
+from pvlib_sam3.automatic.heads import Adapted, AutomaticHead
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.models.automatic import Adapted, AutomaticHead
-from pvlib_sam3.models.boxes import no_boxes
+from pvlib_sam3.models.backbone import no_boxes
 from pvlib_sam3.models.card import ModelCard, read_card
 from pvlib_sam3.models.device import has_cpu_bf16
 from pvlib_sam3.models.loading import load_head
-from pvlib_sam3.models.saved import save_model
 from pvlib_sam3.models.verify import probe_tile
-from pvlib_sam3.settings import Adaptation, BackboneSettings
+from pvlib_sam3.models.weights import save_model
+from pvlib_sam3.recipes import Adaptation, BackboneSettings
 
 TILES = [probe_tile(seed, 64) for seed in range(8)]
 

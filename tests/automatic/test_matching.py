@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from pvlib_sam3.automatic.field import poisson_rate
-from pvlib_sam3.automatic.matching import match_boxes, match_masks
+from pvlib_sam3.automatic.comparison import poisson_rate
+from pvlib_sam3.data.objects import match_boxes, match_masks
 from pvlib_sam3.models.verify import probe_tile
 
 TRUE = np.array([[0, 0, 10, 10], [20, 20, 30, 30]])

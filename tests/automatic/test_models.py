@@ -5,14 +5,14 @@ import pytest
 from typer.testing import CliRunner
 
 from pvlib_sam3.automatic.detector import Detector, DetectorTrainer
-from pvlib_sam3.automatic.matching import match_boxes
-from pvlib_sam3.automatic.models import train_automatic, training_tiles
+from pvlib_sam3.automatic.trained import train_automatic, training_tiles
 from pvlib_sam3.cli import app
+from pvlib_sam3.data.objects import match_boxes
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.models.cache import FeatureCache
-from pvlib_sam3.models.saved import read_weights
 from pvlib_sam3.models.verify import probe_tile
-from pvlib_sam3.settings import Adaptation
+from pvlib_sam3.models.weights import read_weights
+from pvlib_sam3.recipes import Adaptation
 
 
 def command(*words):

@@ -1,6 +1,6 @@
 import pytest
 
-from pvlib_sam3.data.block_table import read_block_table
+from pvlib_sam3.data.blocks import read_block_table
 from pvlib_sam3.data.manifest import BlockTable
 from pvlib_sam3.errors import StudyError
 

@@ -8,11 +8,10 @@ import pytest
 import rasterio
 from affine import Affine
 
-from pvlib_sam3.data import store
+from pvlib_sam3.data import tile_files
 from pvlib_sam3.data.derive import derive_tile
-from pvlib_sam3.data.describe import describe
+from pvlib_sam3.data.describe import describe, radiometry
 from pvlib_sam3.data.objects import object_boxes
-from pvlib_sam3.data.radiometry import radiometry
 from pvlib_sam3.data.sources import open_tiles
 from pvlib_sam3.data.splits import check_no_leak
 from pvlib_sam3.errors import StudyError
@@ -161,7 +160,7 @@ def test_a_full_disk_leaves_nothing_behind_and_the_rerun_works(tmp_path, monkeyp
 
     settings = tile_folder(tmp_path)
     with monkeypatch.context() as patch, pytest.raises(StudyError, match="No space left"):
-        patch.setattr(store, "write_tile", fill_disk)
+        patch.setattr(tile_files, "write_tile", fill_disk)
         prepared(settings)
     assert not list(settings.work_dir.rglob("half"))
     assert len(prepared(settings)[0].table) == 7

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pvlib_sam3.data.sheet import MAX_TILES, save_sheet
+from pvlib_sam3.drawing import MAX_TILES, save_sheet
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.tile import Tile
 

@@ -8,15 +8,14 @@ from PIL import Image
 
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.experiment import worker
+from pvlib_sam3.experiment.controls import object_scores
 from pvlib_sam3.experiment.forecast import forecast, plan_stages
 from pvlib_sam3.experiment.grid import run_grid
-from pvlib_sam3.experiment.jobs import bind
 from pvlib_sam3.experiment.plan import control_runs, grid_runs
-from pvlib_sam3.experiment.predictions import object_scores
-from pvlib_sam3.experiment.records import collect, read_predictions
+from pvlib_sam3.experiment.runs import bind, collect, read_predictions
 from pvlib_sam3.metrics import count_pixels
-from pvlib_sam3.models.saved import read_weights
 from pvlib_sam3.models.verify import probe_tile
+from pvlib_sam3.models.weights import read_weights
 
 PHRASE = "solar panels"
 ONE_RUN = ("prompts=[hybrid]", "data.regimes=[independent]", "data.train_sizes=[4]")

@@ -1,8 +1,8 @@
 import pytest
 
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.experiment.jobs import bind, tile_steps
 from pvlib_sam3.experiment.plan import control_runs, grid_runs, keeping_text_encoder, selection_runs
+from pvlib_sam3.experiment.runs import bind, tile_steps
 from pvlib_sam3.study import load_study
 from tests.studies import ROOT
 

@@ -5,13 +5,12 @@ import pytest
 import torch
 
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.experiment import resume
-from pvlib_sam3.experiment.batches import grouped, prefetched
-from pvlib_sam3.experiment.loss import segmentation_loss
-from pvlib_sam3.experiment.training import Trainer
+from pvlib_sam3.experiment import training
+from pvlib_sam3.experiment.scoring import grouped, prefetched
+from pvlib_sam3.experiment.training import Trainer, segmentation_loss
 from pvlib_sam3.metrics import count_pixels
 from pvlib_sam3.models.verify import probe_tile
-from pvlib_sam3.settings import PROMPTS, Recipe
+from pvlib_sam3.recipes import PROMPTS, Recipe
 
 TILES = [probe_tile(seed, 64) for seed in range(5)]
 EVERYWHERE = torch.ones(1, 2, 2, dtype=torch.bool)
@@ -60,8 +59,8 @@ def test_no_tiles_and_a_nan_stop_with_the_cause(sam3):
 
 
 def test_an_interrupted_training_goes_on_to_the_same_weights(sam3, tmp_path, monkeypatch):
-    monkeypatch.setattr(resume, "MIN_INTERVAL_S", 0)
-    monkeypatch.setattr(resume, "MAX_SAVING_SHARE", math.inf)
+    monkeypatch.setattr(training, "MIN_INTERVAL_S", 0)
+    monkeypatch.setattr(training, "MAX_SAVING_SHARE", math.inf)
     seen = []
 
     def fit(stop_after=math.inf):

@@ -41,7 +41,7 @@ def traced(work, kill_at=None):
 
     def on_line(frame, event, arg):
         nonlocal lines
-        if not frame.f_code.co_filename.endswith(("files.py", "store.py", "tasks.py", "probability.py")):
+        if not frame.f_code.co_filename.endswith(("files.py", "tasks.py", "probability.py")):
             return None
         lines += 1
         if lines == kill_at:

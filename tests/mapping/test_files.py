@@ -6,7 +6,7 @@ from affine import Affine
 from rasterio.windows import Window
 
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.mapping import inference
+from pvlib_sam3.mapping import chunks
 from tests.mapping.scenes import NORTH_UP, UTM, Counting, mapped, network, panels, picture, write, write_vrt
 
 BANDS = picture(panels((100, 100, 140, 120)))
@@ -56,14 +56,14 @@ def test_the_empty_part_of_a_huge_raster_is_never_read(tmp_path, monkeypatch, ki
         path, layout = tmp_path / "a.tif", {"tiled": True, "sparse_ok": True, "interleave": kind}
         with rasterio.open(path, "w", "GTiff", side_px, side_px, 3, UTM, NORTH_UP, "uint8", **layout) as file:
             file.write(BANDS[1:], [2, 3], window=Window(column, row, 256, 256))  # no red block is stored
-    reads, read_mosaic = [], inference.read_mosaic
+    reads, read_mosaic = [], chunks.read_mosaic
 
     def reading(sources, grid):
         reads.append(grid)
         assert len(reads) <= 4
         return read_mosaic(sources, grid)
 
-    monkeypatch.setattr(inference, "read_mosaic", reading)
+    monkeypatch.setattr(chunks, "read_mosaic", reading)
     [panel] = mapped(path, chunk_px=1536)[0].geometry
     assert panel.centroid.coords[0] == NORTH_UP * (column + 120, row + 110)
 

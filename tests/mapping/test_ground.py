@@ -65,7 +65,7 @@ def test_the_overview_lies_under_the_polygons(tmp_path, name):
 
 
 def test_coarsening_averages_by_area_and_leaves_nodata_out(tmp_path, monkeypatch):
-    monkeypatch.setattr("pvlib_sam3.mapping.mosaic.READ_PX", 50)
+    monkeypatch.setattr("pvlib_sam3.data.mosaic.READ_PX", 50)
     bands = np.random.default_rng(0).integers(1, 256, (3, 160, 160), np.uint8)
     bands[:, :, 81:] = 0
     seen = []

@@ -6,15 +6,14 @@ import pytest
 import torch
 from transformers import Sam2Model, Sam2Processor
 
-from benchmarks.stock_loop import stock_loop
-from pvlib_sam3.experiment.batches import batches, grouped
+from pvlib_sam3.experiment.scoring import batches, grouped
 from pvlib_sam3.experiment.training import Trainer
 from pvlib_sam3.models.cache import FeatureCache
 from pvlib_sam3.models.checkpoints import locate
 from pvlib_sam3.models.loading import load_backbone
-from pvlib_sam3.models.stock import relative_error
-from pvlib_sam3.models.verify import probe_tile
-from pvlib_sam3.settings import PROMPTS, Recipe
+from pvlib_sam3.models.verify import probe_tile, relative_error
+from pvlib_sam3.recipes import PROMPTS, Recipe
+from support.stock_loop import stock_loop
 
 PHRASE = "solar panels"
 TOLERANCE = 1e-4

@@ -3,14 +3,14 @@ from functools import partial
 import pytest
 import torch
 
-from benchmarks.random_sam3 import save_random_sam3, tiny_config
+from pvlib_sam3.automatic.heads import Adapted
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.experiment.batches import batches
+from pvlib_sam3.experiment.scoring import batches
 from pvlib_sam3.experiment.training import Trainer
-from pvlib_sam3.models.automatic import Adapted
 from pvlib_sam3.models.sam3 import Sam3
 from pvlib_sam3.models.verify import probe_tile
-from pvlib_sam3.settings import PROMPTS, Adaptation, BackboneSettings, Recipe
+from pvlib_sam3.recipes import PROMPTS, Adaptation, BackboneSettings, Recipe
+from support.random_sam3 import save_random_sam3, tiny_config
 
 PHRASE = "solar panels"
 TILES = [probe_tile(seed, 64, objects) for seed, objects in enumerate([2, 1])]

@@ -16,7 +16,7 @@ from pvlib_sam3.models import sam3_layers, verify
 from pvlib_sam3.models.checkpoints import fingerprint
 from pvlib_sam3.models.device import choose_device, choose_dtype
 from pvlib_sam3.models.loading import load_backbone
-from pvlib_sam3.settings import BackboneSettings
+from pvlib_sam3.recipes import BackboneSettings
 from tests.studies import ROOT
 
 WEIGHT = "detector_model.mask_decoder.semantic_projection.weight"

@@ -16,7 +16,7 @@ from pvlib_sam3.report.departures import departures
 from pvlib_sam3.report.pages import write_pages
 from pvlib_sam3.report.text import inert
 from pvlib_sam3.results import save_gallery
-from tests.analysis.synthetic import make_results
+from support.synthetic import make_results
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 AWKWARD = r"=<b>a_b_</b> & *50%* $\x$ | [y](z) \(w\) `#` https://example.org/a_b"

@@ -1,0 +1,178 @@
+"""Effects of training size, resolution, acquisition, data set and phrase, as paired estimates."""
+
+from itertools import combinations, pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pvlib_sam3.analysis.bootstrap import Bootstrap, Estimate, combine, intervals
+from pvlib_sam3.analysis.evidence import Evidence, common_sizes, independent, of_prompt
+from pvlib_sam3.metrics import METRICS
+from pvlib_sam3.recipes import PROMPTS
+from pvlib_sam3.results import Results
+
+FEW_HUNDRED = (200, 400)  # training sizes that count as "a few hundred tiles"
+
+REAL, DERIVED = "between separate acquisitions", "within derived acquisitions"
+
+MATCH_RATIO = 1.15  # the paper sets 0.15 m beside 0.145 m
+
+
+def remaining_gain(boot: Bootstrap, rows: pd.DataFrame) -> Estimate:
+    """IoU at the largest size minus IoU at a few hundred tiles. NaN unless the design has both."""
+    rows = independent(rows)
+    knee, largest = rows.n_train[rows.n_train.between(*FEW_HUNDRED)].max(), rows.n_train.max()
+    if not largest > FEW_HUNDRED[1] or pd.isna(knee):
+        return boot.mean(rows.head(0))
+    return boot.difference(rows, "n_train", largest, knee)
+
+
+def gain_by_step(boot: Bootstrap, rows: pd.DataFrame) -> pd.DataFrame:
+    """For each prompt, the IoU added by each step up in training size."""
+    rows = independent(rows)
+    sizes = sorted(rows.n_train.unique())
+    steps = [
+        boot.differences(rows, "n_train", more, fewer, ["prompt"]).assign(tiles=f"{fewer} to {more}")
+        for fewer, more in pairwise(sizes)
+    ]
+    return pd.concat(steps).set_index(["prompt", "tiles"]).reset_index() if steps else pd.DataFrame()
+
+
+def resolution_series(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The settings that compare resolutions: among real acquisitions, then among resamplings of one."""
+    real, unaltered = rows[~rows.derived], rows[~rows.altered]
+    origins = unaltered[unaltered.derived].origin.head(1)
+    series = {REAL: common_sizes(real), DERIVED: common_sizes(unaltered[unaltered.origin.isin(origins)])}
+    return {design: rows for design, rows in series.items() if rows.resolution_m.nunique() > 1}
+
+
+def resolution_gain(boot: Bootstrap, series: pd.DataFrame, metric: str = "iou") -> Estimate:
+    """The score at the finest resolution minus that at the coarsest."""
+    fine = series[series.resolution_m == series.resolution_m.min()]
+    coarse = series[series.resolution_m == series.resolution_m.max()]
+    both = pd.concat([fine, coarse])
+    defined = both[
+        both.groupby(["prompt", "n_train"])[metric].transform(lambda s: s.notna().all()).astype(bool)
+    ]
+    fine, coarse = (defined[defined.index.isin(end.index)] for end in (fine, coarse))
+    return boot.mean(fine, metric) - boot.mean(coarse, metric)
+
+
+def condition_groups(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The settings of acquisitions that share a resolution: real ones, then versions of one image."""
+    found = {}
+    for design, pool, by in ((REAL, rows[~rows.derived], []), (DERIVED, rows, ["origin"])):
+        groups = [common_sizes(group) for _, group in pool.groupby(["resolution_m", *by])]
+        shared = {group.resolution_m.iloc[0]: group for group in groups if group.acquisition.nunique() > 1}
+        if shared:
+            found[design] = pd.concat(shared.values())
+    return found
+
+
+def acquisition_effect(boot: Bootstrap, group: pd.DataFrame) -> Estimate:
+    """The absolute IoU difference between two acquisitions, averaged over their pairs and over prompts."""
+    gaps = []
+    for _, rows in group.groupby("prompt"):
+        means = [boot.mean(each) for _, each in rows.groupby("acquisition")]
+        gaps += [abs(a - b) for a, b in combinations(means, 2)]
+    return combine(gaps) if gaps else boot.mean(group.head(0))
+
+
+class Match(NamedTuple):
+    """Independent settings of an external acquisition and of the primary ones nearest in resolution."""
+
+    primary: pd.DataFrame
+    external: pd.DataFrame
+
+
+def matches(evidence: Evidence) -> list[Match]:
+    """Every external acquisition with a like resolution and a shared training size, the closest first."""
+    primary = independent(evidence.primary[~evidence.primary.derived]).dropna(subset="gsd_m")
+    found = []
+    for _, external in evidence.external[~evidence.external.derived].groupby(["dataset", "acquisition"]):
+        distance = np.abs(np.log(primary.resolution_m / external.resolution_m.iloc[0]))
+        rows = common_sizes(pd.concat([primary[distance == distance.min()], external]))
+        match = Match(rows[rows.stage == "training"], rows[rows.stage == "external"])
+        if distance.min() <= np.log(MATCH_RATIO) and len(match.external):
+            found.append((distance.min(), match))
+    return [match for _, match in sorted(found, key=lambda pair: pair[0])]
+
+
+def matched_resolution(results: Results) -> pd.DataFrame:
+    """External minus primary scores at a like resolution, averaged over the training sizes both have.
+
+    A row per external acquisition, prompt and metric. Empty where nothing matches.
+    """
+    evidence = Evidence(results)
+    rows = []
+    for match in matches(evidence):
+        first = match.external.iloc[0]
+        sizes = ", ".join(map(str, sorted(match.external.n_train.unique())))
+        where = (first.dataset, first.acquisition, first.gsd_m, match.primary.gsd_m.mean(), sizes)
+        for prompt in match.external.prompt.unique():
+            for metric in METRICS:
+                primary, external = (evidence.boot.mean(of_prompt(side, prompt), metric) for side in match)
+                rows.append(
+                    (
+                        *where,
+                        prompt,
+                        metric,
+                        primary.value,
+                        external.value,
+                        *(external - primary).interval()[:3],
+                    )
+                )
+    columns = ["dataset", "acquisition", "gsd_m", "primary_gsd_m", "train_sizes", "prompt", "metric"]
+    return pd.DataFrame(rows, columns=[*columns, "primary", "external", "difference", "ci_low", "ci_high"])
+
+
+def size_and_imbalance(results: Results) -> pd.DataFrame:
+    """Each real acquisition's object size and imbalance, with each prompt's IoU over its training sizes."""
+    settings = independent(Evidence(results).settings)
+    ground = ["dataset", "acquisition"]
+    iou = settings.groupby([*ground, "prompt"]).iou.mean().unstack()
+    iou = iou[[prompt for prompt in PROMPTS if prompt in iou]].add_prefix("iou_").reset_index()
+    real = results.acquisitions[results.acquisitions.acquisition == results.acquisitions.origin]
+    described = real[
+        [*ground, "role", "gsd_m", "median_m2", "q1_m2", "q3_m2", "median_px", "background_ratio"]
+    ]
+    return described.merge(iou, how="left", on=ground)
+
+
+def s_score(boot: Bootstrap, rows: pd.DataFrame) -> Estimate:
+    """The paper's S: the mean of F1 and IoU over the settings in `rows`."""
+    return (boot.mean(rows, "f1") + boot.mean(rows, "iou")) * 0.5
+
+
+def phrase_scores(scores: pd.DataFrame) -> pd.DataFrame:
+    """`phrase, S, ci_low, ci_high, blocks, seeds`: the best first, and ties by name."""
+    return ranking(*selection_settings(scores))
+
+
+def ranking(boot: Bootstrap, rows: pd.DataFrame) -> pd.DataFrame:
+    table = intervals(rows, ["phrase"], lambda group: s_score(boot, group)).rename(columns={"estimate": "S"})
+    table = table.round({"S": 10}).assign(ci_low=table.ci_low.clip(0, 1), ci_high=table.ci_high.clip(0, 1))
+    return table.sort_values(["S", "phrase"], ascending=[False, True], ignore_index=True)
+
+
+def phrase_tests(scores: pd.DataFrame) -> pd.DataFrame:
+    """The winner's lead in S over each other phrase, with a bootstrap interval and Wilcoxon-Holm."""
+    from pvlib_sam3.analysis.classical import block_table, wilcoxon_holm  # pingouin is slow to import
+
+    boot, rows = selection_settings(scores)
+    winner, *others = ranking(boot, rows).phrase
+    best = s_score(boot, rows[rows.phrase == winner])
+    leads = intervals(rows[rows.phrase != winner], ["phrase"], lambda group: best - s_score(boot, group))
+    table = block_table(rows.assign(S=(rows.f1 + rows.iou) / 2), "phrase", "S")
+    tests = wilcoxon_holm(table, [(winner, other) for other in others])
+    tests = tests.rename(columns={"a": "winner", "b": "phrase", "blocks": "settings"})
+    tests = tests.merge(leads.rename(columns={"estimate": "lead"}), on="phrase")
+    return tests[
+        ["winner", "phrase", "lead", "ci_low", "ci_high", "settings", "rank_biserial", "p_holm", "note"]
+    ]
+
+
+def selection_settings(scores: pd.DataFrame) -> tuple[Bootstrap, pd.DataFrame]:
+    boot = Bootstrap(scores[scores.stage == "selection"])
+    return boot, boot.settings[boot.settings.regime == "independent"]

@@ -1,0 +1,211 @@
+"""A planned run bound to its tiles and weights: its key, and what it leaves in its folder."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
+
+from pvlib_sam3.data.prepare import prepare
+from pvlib_sam3.data.splits import check_no_leak
+from pvlib_sam3.data.tileset import TileSet
+from pvlib_sam3.errors import StudyError, check_format
+from pvlib_sam3.experiment.plan import UNRELATED_PHRASE, Run, keeping_text_encoder
+from pvlib_sam3.files import atomic, key_of, write_json
+from pvlib_sam3.study import Split, Study
+
+METHOD = 1  # raise it when a change to the code changes results, so that no earlier record is reused
+SCORING_COST = 1 / 3  # of a training step on the same tile
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    run: Run
+    study: Study
+    fingerprint: str
+    tiles: TileSet
+    train: list[str]
+    validation: list[str]
+    test: list[str]
+    source: "Job | None"
+    keep_text_encoder: bool
+    settings: dict[str, Any]
+    key: str
+
+    @property
+    def folder(self) -> Path:
+        return self.study.work_dir / "runs" / self.key
+
+    @property
+    def stage(self) -> str:
+        if self.run.region or self.run.condition:
+            return "selection" if self.run.region else "controls"
+        return "training" if self.run.dataset == self.study.data.name else "external"
+
+    @property
+    def phrase(self) -> str:
+        """The phrase that the model is given."""
+        if self.run.condition == UNRELATED_PHRASE and self.study.controls:
+            return self.study.controls.unrelated_phrase
+        return self.run.phrase
+
+
+def bind(study: Study, runs: Sequence[Run], fingerprint: str) -> list[Job]:
+    """One job a run, in order. Prepares the tiles if that is still to do."""
+
+    @cache
+    def tilesets(dataset: str) -> dict[str, TileSet]:
+        return {tiles.acquisition: tiles for tiles in prepare(study, study.design(dataset))}
+
+    @cache
+    def digests(tiles: TileSet) -> dict[str, str]:
+        return dict(zip(tiles.table.tile, tiles.table.digest, strict=True))
+
+    keepers = keeping_text_encoder(study, [*runs, *(run.source for run in runs if run.source)])
+    names_in, no_leak = cache(TileSet.names), cache(check_no_leak)
+
+    @cache
+    def job(run: Run) -> Job:
+        tiles = tilesets(run.dataset)[run.acquisition]
+        source = job(run.source) if run.source else None
+        if source and not run.condition:
+            no_leak(source.tiles, tiles)
+        train = tiles.subset(f"{run.region}train", run.n_train, run.seed) if run.trains else []
+        validation = names_in(tiles, f"{run.region}validation") if run.trains else []
+        test = names_in(tiles, f"{run.region}test")
+        keep = run in keepers
+        settings = {name: value for name, value in vars(run).items() if name != "source"} | {
+            "method": METHOD,
+            "backbone": backbone_identity(study, fingerprint),
+            "training": asdict(study.training) if run.trains else None,
+            "controls": study.controls.model_dump() if study.controls and run.condition else None,
+            "source": source.key if source else None,
+            "keep_text_encoder": keep,
+            "tiles": key_of(
+                *([digests(tiles)[name] for name in names] for names in (train, validation, test))
+            ),
+        }
+        return Job(
+            run, study, fingerprint, tiles, train, validation, test, source, keep, settings, key_of(settings)
+        )
+
+    return [job(run) for run in runs]
+
+
+def backbone_identity(study: Study, fingerprint: str) -> dict[str, Any]:
+    """The backbone's settings with its weights named by content, so that moving them changes no key."""
+    return asdict(study.backbone) | {"checkpoint": fingerprint, "text_encoder": None}
+
+
+def with_sources(jobs: Sequence[Job]) -> list[Job]:
+    """Each job once, after the one it starts from, and beside those that read the same features."""
+    unique = {each.key: each for job in jobs for each in (job.source, job) if each}
+    groups = list(dict.fromkeys(job.tiles for job in unique.values()))
+    ordered = sorted(unique.values(), key=lambda job: groups.index(job.tiles))
+    return list({each.key: each for job in ordered for each in (job.source, job) if each}.values())
+
+
+def region_split(study: Study, run: Run) -> Split:
+    return study.selection.split if run.region and study.selection else study.design(run.dataset).split
+
+
+def tile_steps(study: Study, run: Run) -> int:
+    return run.n_train * study.training.epochs if run.trains else 0
+
+
+def cost(study: Study, run: Run) -> int:
+    """Training and scoring together, in tile-steps."""
+    if run.regime == "no_model":
+        return 0
+    split = region_split(study, run)
+    validations = len(study.training.validation_epochs) if run.trains else 0
+    return tile_steps(study, run) + round(SCORING_COST * (split.test + validations * split.validation))
+
+
+def is_done(job: Job) -> bool:
+    """The record is written last, so its presence means that the rest is whole."""
+    needed = ["record.json", "predictions.npz", *["model/model.json"] * job.run.trains]
+    return all((job.folder / name).exists() for name in needed)
+
+
+def write_record(job: Job, record: dict[str, Any], predictions: Mapping[str, np.ndarray]) -> None:
+    _write_masks(job.folder / "predictions.npz", [predictions[name] for name in job.test])
+    write_json(
+        job.folder / "record.json", {"format": FORMAT, "run": job.key, "settings": job.settings} | record
+    )
+
+
+def read_record(job: Job) -> dict[str, Any]:
+    path = job.folder / "record.json"
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise _damaged(path) from error
+    check_format(path, record["format"], FORMAT)
+    return record
+
+
+def read_predictions(job: Job) -> dict[str, np.ndarray]:
+    """Each test tile's (H, W) bool predicted mask."""
+    return dict(zip(job.test, _read_masks(job.folder / "predictions.npz"), strict=True))
+
+
+def remembered_masks(folder: Path, inputs: Any, compute: Callable[[], Sequence[np.ndarray]]) -> np.ndarray:
+    """The masks that the model in `folder` gives for `inputs`, computed once."""
+    path = folder / f"masks-{key_of(inputs)}.npz"
+    if not path.exists():
+        _write_masks(path, compute())
+    return _read_masks(path)
+
+
+def _write_masks(path: Path, masks: Sequence[np.ndarray]) -> None:
+    """Square bool masks of one size, a bit a pixel."""
+    with atomic(path) as partial, partial.open("wb") as file:
+        np.savez_compressed(file, masks=np.packbits(masks, axis=-1))
+
+
+def _read_masks(path: Path) -> np.ndarray:
+    try:
+        with path.open("rb") as file, np.load(file) as saved:
+            packed = saved["masks"]
+    except (BadZipFile, EOFError, ValueError) as error:
+        raise _damaged(path) from error
+    return np.unpackbits(packed, axis=-1, count=packed.shape[1]).view(bool)
+
+
+def _damaged(path: Path) -> StudyError:
+    return StudyError(f"{path} is damaged. Delete it, and it is computed again.")
+
+
+def collect(jobs: Sequence[Job]) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
+    """A row per run and test tile, and the rest of each record."""
+    records = [read_record(job) for job in jobs]
+    scores = [
+        score_rows(job.study, job.run, job.key, job.tiles, record.pop("test")).assign(
+            stage=job.stage, phrase=job.phrase
+        )
+        for job, record in zip(jobs, records, strict=True)
+    ]
+    return (pd.concat(scores, ignore_index=True) if jobs else pd.DataFrame()), records
+
+
+def score_rows(study: Study, run: Run, key: str, tiles: TileSet, counts: Mapping[str, list]) -> pd.DataFrame:
+    """`counts` holds the lists `tile`, `tp`, `fp` and `fn`."""
+    named = ("dataset", "acquisition", "prompt", "phrase", "regime", "n_train", "seed", "condition")
+    columns = {name: getattr(run, name) for name in named} | {
+        "run": key,
+        "backbone": study.backbone.name,
+        "gsd_m": tiles.gsd_m,
+        "source": f"{run.source.dataset}/{run.source.acquisition}"
+        if run.source and not run.condition
+        else "",
+        "block": tiles.table.set_index("tile").block[counts["tile"]].to_numpy(),
+    }
+    return pd.DataFrame(columns | dict(counts))

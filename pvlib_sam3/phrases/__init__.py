@@ -1,1 +1,0 @@
-"""Candidate phrases for prompt selection."""
