@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from pvlib_sam3.tile import Tile
 
 METRICS = ("precision", "recall", "f1", "iou")
+MIN_TEST_BLOCKS = 3  # fewer give no interval
 
 
 def sort_pixels(mask: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

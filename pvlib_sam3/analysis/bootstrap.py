@@ -13,12 +13,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from pvlib_sam3.metrics import METRICS, metrics
+from pvlib_sam3.metrics import METRICS, MIN_TEST_BLOCKS, metrics
 from pvlib_sam3.results import COUNTS, FILLED_BOXES, SETTING_COLUMNS, TRAINED
 
 DRAWS = 1000
 BORROWED_DRAWS = 200
-MIN_SPATIAL_BLOCKS = 3
 INTERVAL_COLUMNS = ["estimate", "ci_low", "ci_high", "blocks", "seeds"]
 
 
@@ -66,7 +65,7 @@ class Estimate:
     def interval(self, level: float = 0.95) -> Interval:
         """A t interval. Satterthwaite's degrees of freedom widen it when few seeds carry the variance."""
         half = np.nan
-        if self.blocks >= MIN_SPATIAL_BLOCKS:
+        if self.blocks >= MIN_TEST_BLOCKS:
             ground = self.values[1 : 1 + DRAWS].var(ddof=1) * self.blocks / (self.blocks - 1)
             training = np.square(self.values[1 + DRAWS :] - self.value).sum()
             half = np.sqrt(ground + training)

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
+from pvlib_sam3.data.ground import sharing_ground
 from pvlib_sam3.data.listing import RASTER_SUFFIXES, find, name_key
 from pvlib_sam3.data.manifest import Blocks, BlockTable
 from pvlib_sam3.data.objects import linked_groups
-from pvlib_sam3.data.reader import Reader
+from pvlib_sam3.data.reader import Cut, Reader
 from pvlib_sam3.errors import StudyError
 
 EDGE_M = 1e-3  # a tile that ends on a block's edge does not cross it
@@ -35,27 +36,47 @@ def survey(
             f"{unplaced.path} has no georeference, so nothing shows which tiles share ground. "
             "Give the data set a `blocks` rule in the manifest, or the acquisition a `crs`."
         )
-    rows = []
+    rows, places, digests = [], [], []
     for reader in readers:
-        for cut in reader.cuts(empty=empty):
-            if crs:
-                corners, prefix = cut.grid.corners(crs), ""
-            else:  # a lone acquisition with no georeference: each orthophoto is its own ground
-                first = np.array([cut.column, -cut.row - reader.tile_px])
-                corners, prefix = np.array([first, first + reader.tile_px]) * reader.gsd_m, f"{cut.image}_"
+        for cut in reader.cuts(empty=empty, whole=reader.ready_made):
+            corners, prefix = _corners_m(reader, cut, crs)
             low, high = (corners.min(axis=0) + EDGE_M) // block_m, (corners.max(axis=0) - EDGE_M) // block_m
             block = f"{prefix}{int(low[0])}_{int(low[1])}" if (low == high).all() else None
-            position = corners.mean(axis=0) if crs or len(grids) == 1 else (np.nan, np.nan)
+            position = corners.mean(axis=0) if not prefix or len(grids) == 1 else (np.nan, np.nan)
             rows.append(
                 (reader.acquisition.name, cut.tile.name, cut.image, cut.tile.mask.any(), block, *position)
             )
+            places.append(cut.grid)
+            digests.append(cut.tile.pixel_digest if unplaced and cut.tile.image.std() > 1 else None)
     tiles = pd.DataFrame(rows, columns=["acquisition", "tile", "image", "has_pv", "block", "x_m", "y_m"])
     tiles = tiles.astype({"has_pv": bool})
+    if tiles.empty:
+        return tiles
     if rule and rule.table:
         images = (pair.name for reader in readers for pair in reader.pairs)
         blocks = read_block_table(table_file(folder, rule.table), rule.table, images)
-        return tiles.assign(block=tiles.image.map(blocks))
-    return _named_blocks(tiles, rule) if rule and len(tiles) else tiles
+        tiles = tiles.assign(block=tiles.image.map(blocks))
+    elif rule:
+        tiles = _named_blocks(tiles, rule)
+    # Names can put one ground in two blocks. The first tile that shows it keeps its block.
+    repeats = tiles.block.groupby(pd.Series(digests)).transform("first").fillna(tiles.block) != tiles.block
+    if rule and all(reader.on_one_ground for reader in readers) and (crs or len(readers) == 1):
+        earlier, later = sharing_ground(places, crs).T
+        names = tiles.block.to_numpy()
+        repeats.iloc[
+            later[(earlier < later) & pd.notna(names[earlier]) & (names[earlier] != names[later])]
+        ] = True
+    return tiles.assign(block=tiles.block.mask(repeats))
+
+
+def _corners_m(reader: Reader, cut: Cut, crs: str | None) -> tuple[np.ndarray, str]:
+    """A tile's corners in metres, and the name of its image if each image is its own ground."""
+    if crs:
+        return cut.grid.corners(crs), ""
+    if reader.overlaps:
+        return cut.grid.corners() * reader.gsd_m / abs(reader.grids[0].transform.determinant) ** 0.5, ""
+    first = np.array([cut.column, -cut.row - reader.tile_px])
+    return np.array([first, first + reader.tile_px]) * reader.gsd_m, f"{cut.image}_"
 
 
 def _named_blocks(tiles: pd.DataFrame, rule: Blocks) -> pd.DataFrame:

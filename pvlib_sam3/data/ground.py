@@ -1,9 +1,11 @@
 """Where a raster lies, how large its pixels are, and how they fall on another raster's."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
@@ -14,6 +16,7 @@ from rasterio.io import DatasetReader
 from rasterio.warp import transform_bounds
 from rasterio.windows import Window
 
+from pvlib_sam3.data.rasters import orientation_of, swaps_axes
 from pvlib_sam3.errors import StudyError
 
 LON_LAT = "EPSG:4326"
@@ -29,6 +32,11 @@ class Grid:
     height: int
     transform: Affine  # pixel edges to map coordinates; the identity without a georeference
     crs: str | None
+    orientation: int = 1  # EXIF's. The size and all pixel coordinates are those of the upright image
+
+    def was_stored_as(self, width: int, height: int) -> bool:
+        """Whether this is the size of a photograph before EXIF turned it on its side."""
+        return swaps_axes(self.orientation) and (height, width) == (self.width, self.height)
 
     def square(self, column: int, row: int, size_px: int) -> "Grid":
         shifted = self.transform @ Affine.translation(column, row)
@@ -37,10 +45,12 @@ class Grid:
     def corners(self, crs: str | None = None) -> np.ndarray:
         """(4, 2) x and y of the outline, in `crs` or else in the grid's own coordinates."""
         columns, rows = np.array([[0, self.width, self.width, 0], [0, 0, self.height, self.height]])
+        return np.column_stack(self.place(columns, rows, crs))
+
+    def place(self, columns: Any, rows: Any, crs: str | None = None) -> Any:
+        """x and y of pixel coordinates, in `crs` or else in the grid's own."""
         x, y = self.transform @ (columns, rows)
-        if crs:
-            x, y = _transformer(self.crs, crs).transform(x, y)
-        return np.column_stack([x, y])
+        return _transformer(self.crs, crs).transform(x, y) if crs and crs != self.crs else (x, y)
 
     def gsd_m(self) -> float | None:
         """The side of a square with the ground area of the central pixel."""
@@ -65,7 +75,9 @@ def grid_of(raster: DatasetReader, default_crs: str | None = None) -> Grid:
     crs = None
     if not raster.transform.is_identity:
         crs = _on_earth(raster.crs.to_wkt() if raster.crs else None) or _on_earth(default_crs)
-    return Grid(Path(raster.name), raster.width, raster.height, raster.transform, crs)
+    orientation = orientation_of(raster)
+    width, height = raster.shape if swaps_axes(orientation) else raster.shape[::-1]
+    return Grid(Path(raster.name), width, height, raster.transform, crs, orientation)
 
 
 def gsd_of(grid: Grid, stated_m: float | None) -> float:
@@ -133,3 +145,11 @@ def window_on(grid: Grid, other: Grid, margin_px: int = 0) -> Window | None:
     width = min(math.ceil(right) + margin_px, grid.width) - column
     height = min(math.ceil(bottom) + margin_px, grid.height) - row
     return Window(column, row, width, height) if min(width, height) > 0 else None
+
+
+def sharing_ground(grids: Sequence[Grid], crs: str | None) -> np.ndarray:
+    """(N, 2) indices of the grids that overlap by over a sliver: in both orders, and each with itself."""
+    outlines = shapely.polygons([grid.corners(crs) for grid in grids])
+    pixels = np.sqrt(shapely.area(outlines) / [grid.width * grid.height for grid in grids])
+    inner = shapely.buffer(outlines, -0.4 * pixels)
+    return shapely.STRtree(inner).query(inner, "intersects").T

@@ -1,6 +1,7 @@
 """Where a data set's files are on this machine."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pvlib_sam3.data.listing import Pair, list_pairs
@@ -17,6 +18,14 @@ class Located:
     dataset: Dataset
     folder: Path
     acquisitions: list[tuple[Acquisition, list[Pair]]]
+
+    @cached_property
+    def files(self) -> set[Path]:
+        """Every image and label file."""
+        pairs = [pair for _, own in self.acquisitions for pair in own]
+        return {pair.image for pair in pairs} | {
+            path for pair in pairs for files in pair.labels for path in files
+        }
 
 
 def locate(name: str, machine: Machine) -> Located:

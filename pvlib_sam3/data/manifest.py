@@ -12,6 +12,7 @@ from pvlib_sam3.errors import StudyError
 from pvlib_sam3.study import Design, Study
 
 MAX_GENERATED_PX = 2 * 10**9
+ALL_CLASSES = "all"
 
 
 class Acquisition(Section):
@@ -26,11 +27,12 @@ class Acquisition(Section):
     crs: str | None = None  # for images that have a transform but no CRS
     bands: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None  # red, green, blue
     black_padding: bool = False  # black rows and columns at the bottom and right are nodata
-    classes: list[str] = Field(default_factory=list)  # the codes, colours or names that mean PV
+    classes: list[str] = Field(default_factory=list)  # the codes, colours or names that mean PV, or all
     layer: str | None = None  # of a GeoPackage or zip that has several
     class_column: str | None = None  # the vector attribute that holds `classes`
     holes: list[str] = Field(default_factory=list)  # classes of polygons that are cut out of the PV
     missing_labels: Literal["error", "no_pv"] = "error"
+    boxes_are_outlines: bool = False  # boxes and rectangles fit the PV exactly
 
 
 class BlockTable(Section):

@@ -18,7 +18,7 @@ from rasterio.warp import reproject
 from rasterio.windows import Window
 
 from pvlib_sam3.data.ground import LON_LAT, Grid, bounds_on, grid_of, part_of, window_on
-from pvlib_sam3.data.imagery import Bands, Imagery, Stretch, common_stretch
+from pvlib_sam3.data.imagery import Bands, Imagery, Stretch, common_stretch, trust
 from pvlib_sam3.data.listing import RASTER_SUFFIXES, find
 from pvlib_sam3.data.rasters import open_raster, read_bands, small_block_cache, windows
 from pvlib_sam3.errors import StudyError
@@ -38,7 +38,10 @@ class Source:
     @contextmanager
     def open(self) -> Iterator[Imagery]:
         with small_block_cache(), open_raster(self.grid.path) as raster:
-            yield _reading(self.imagery, raster)
+            yield self.reading(raster)
+
+    def reading(self, raster: DatasetReader) -> Imagery:
+        return _reading(self.imagery, raster)
 
 
 def open_sources(
@@ -55,14 +58,14 @@ def open_sources(
     with small_block_cache():
         for path in paths:
             with open_raster(path) as file:
-                grid, dtype = grid_of(file, crs), file.dtypes[0]
-                sources.append(Source(grid, None, _reading(Imagery(file, bands), None)))
+                sources.append(source := source_of(file, bands, crs))
+                grid, dtype = source.grid, file.dtypes[0]
             place = "a CRS" if grid.crs else "no georeference" if grid.transform.is_identity else "no CRS"
             kinds[f"{dtype} with {place}"] = path
         if len(kinds) > 1:
             mixed = " and ".join(f"{path} is {kind}" for kind, path in kinds.items())
             raise StudyError(f"{mixed}. Map them from separate folders.")
-        stretch = None if dtype == "uint8" else _stretch(common_stretch(paths, bands), trained)
+        stretch = None if dtype == "uint8" else stretch_for(paths, bands, trained)
     return [replace(source, stretch=stretch) for source in sources]
 
 
@@ -72,8 +75,9 @@ def common_crs(sources: Sequence[Source]) -> str | None:
     return systems.pop() if len(systems) == 1 else LON_LAT
 
 
-def _stretch(own: Stretch, trained: Stretch | None) -> Stretch:
+def stretch_for(paths: Sequence[Path], bands: Bands | None, trained: Stretch | None) -> Stretch:
     """The training stretch keeps tones as the model knows them, but would blank values on another scale."""
+    own = common_stretch(paths, bands)
     return trained if trained and trained[1] / 4 < own[1] < trained[1] * 2 else own
 
 
@@ -84,13 +88,13 @@ def _reading(imagery: Imagery, raster: DatasetReader | None) -> Imagery:
 
 
 def read_mosaic(sources: Sequence[Source], grid: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """(H, W, 3) uint8 RGB, black on nodata, and (H, W) bool, True where there is data.
+    """(H, W, 3) uint8 RGB, black on nodata, and (H, W) the index of the source that shows, -1 on nodata.
 
-    Where files overlap, the first that is not black shows, so an untagged collar hides nothing.
+    Where files overlap, the first one that `trust` rates highest shows, so an untagged collar hides nothing.
     """
     image = np.zeros((grid.height, grid.width, 3), np.uint8)
-    valid = np.zeros(image.shape[:2], bool)
-    for source in sources:
+    owner, best = np.full(image.shape[:2], -1, np.int32), np.zeros(image.shape[:2], np.uint8)
+    for index, source in enumerate(sources):
         if not (reached := window_on(grid, source.grid)):
             continue
         area = part_of(grid, reached)
@@ -99,12 +103,19 @@ def read_mosaic(sources: Sequence[Source], grid: Grid) -> tuple[np.ndarray, np.n
         with source.open() as imagery:
             for piece in windows(area.width, area.height, max(1, round(READ_PX / max(reduction, 1)))):
                 pixels, shown = _resample(source, imagery, part_of(area, piece), reduction > 1)
-                under, known = (array[reached.toslices()][piece.toslices()] for array in (image, valid))
-                under[:] = (
-                    np.where(under.any(axis=-1, keepdims=True), under, pixels) if known.any() else pixels
+                rating = trust(pixels, shown) if len(sources) > 1 else shown
+                under, whose, rated = (
+                    array[reached.toslices()][piece.toslices()] for array in (image, owner, best)
                 )
-                known |= shown
-    return image, valid
+                better = rating > rated
+                under[:] = np.where(better[..., None], pixels, under) if rated.any() else pixels
+                whose[better] = index
+                np.maximum(rated, rating, out=rated)
+    return image, owner
+
+
+def source_of(raster: DatasetReader, bands: Bands | None, crs: str | None) -> Source:
+    return Source(grid_of(raster, crs), None, _reading(Imagery(raster, bands), None))
 
 
 def _resample(source: Source, imagery: Imagery, grid: Grid, coarsen: bool) -> tuple[np.ndarray, np.ndarray]:

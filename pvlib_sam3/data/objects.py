@@ -1,10 +1,10 @@
 """The installations in a mask, and matching found ones to true ones."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
-from scipy.optimize import linear_sum_assignment
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -33,6 +33,18 @@ def object_centroids(mask: np.ndarray) -> np.ndarray:
     return sums / np.bincount(owner)[:, None] + 0.5
 
 
+def object_points(mask: np.ndarray) -> np.ndarray:
+    """(N, 2) float32 x, y of each object's innermost pixel's centre. Of several, the most central one."""
+    labels, _ = label_objects(mask)
+    points = []
+    for label, (rows, columns) in enumerate(ndimage.find_objects(labels), 1):
+        depth = ndimage.distance_transform_edt(np.pad(labels[rows, columns] == label, 1))[1:-1, 1:-1]
+        deepest = np.argwhere(depth == depth.max())
+        row, column = deepest[np.square(deepest - deepest.mean(axis=0)).sum(axis=1).argmin()]
+        points.append((columns.start + column + 0.5, rows.start + row + 0.5))
+    return np.array(points, np.float32).reshape(-1, 2)
+
+
 def object_sizes_px(mask: np.ndarray) -> np.ndarray:
     return np.bincount(label_objects(mask)[0].ravel())[1:]
 
@@ -44,24 +56,27 @@ def linked_groups(count: int, links: np.ndarray) -> np.ndarray:
 
 
 class ObjectCounter:
-    """Counts objects tile by tile, joining the parts that touch across tile edges."""
+    """Counts objects tile by tile, joining the parts that touch across the edges of tiles and of images."""
 
     def __init__(self) -> None:
         self._parts = 0
-        self._rim: dict[tuple[Hashable, int, int], int] = {}  # PV pixels on tile edges, and their part
+        self._rim: dict[tuple[Hashable, int, int], int] = {}  # PV pixels on an edge, and their part
 
-    def add(self, mask: np.ndarray, image: Hashable, column: int, row: int) -> None:
-        labels, count = label_objects(mask)
-        labels[1:-1, 1:-1] = 0
-        for y, x in np.argwhere(labels).tolist():
-            self._rim[image, row + y, column + x] = self._parts + int(labels[y, x]) - 1
+    def add(self, tile: Tile, ground: Hashable, place: Callable[[np.ndarray, np.ndarray], Any]) -> None:
+        """`place` turns the tile's x and y into pixel coordinates that all tiles of `ground` share."""
+        labels, count = label_objects(tile.mask)
+        if count:
+            rows, columns = np.nonzero(tile.mask & ~ndimage.minimum_filter(tile.valid, 3, mode="constant"))
+            placed = np.floor(place(columns + 0.5, rows + 0.5)).astype(int).T.tolist()
+            for (x, y), part in zip(placed, labels[rows, columns].tolist(), strict=True):
+                self._rim[ground, y, x] = self._parts + part - 1
         self._parts += count
 
     def count(self) -> int:
         links = {
             (part, self._rim[neighbour])
-            for (image, y, x), part in self._rim.items()
-            for neighbour in ((image, y, x + 1), *((image, y + 1, x + step) for step in (-1, 0, 1)))
+            for (ground, y, x), part in self._rim.items()
+            for neighbour in ((ground, y, x + 1), *((ground, y + 1, x + step) for step in (-1, 0, 1)))
             if neighbour in self._rim
         }
         return len(set(linked_groups(self._parts, np.array(list(links), int).reshape(-1, 2))))
@@ -83,6 +98,8 @@ def match_masks(tile: Tile, predicted: np.ndarray) -> tuple[int, int, int]:
 
 
 def _match(shared: np.ndarray, found_area: np.ndarray, true_area: np.ndarray) -> tuple[int, int, int]:
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
     close = shared >= MIN_IOU * (found_area[:, None] + true_area - shared)
     hits = int(close[linear_sum_assignment(close, maximize=True)].sum())
     return hits, len(found_area) - hits, len(true_area) - hits

@@ -1,8 +1,8 @@
 """Reading and writing raster files, with errors that name them."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,21 @@ from rasterio.windows import Window
 from pvlib_sam3.errors import StudyError
 
 BLOCK_CACHE_BYTES = 128 * 2**20
+# By EXIF orientation, what turns the stored image upright: swap the axes, then mirror x, then mirror y.
+_TURNS = {
+    1: (False, False, False),
+    2: (False, True, False),
+    3: (False, True, True),
+    4: (False, False, True),
+    5: (True, False, False),
+    6: (True, True, False),
+    7: (True, True, True),
+    8: (True, False, True),
+}
 
 
 def open_raster(path: Path) -> DatasetReader:
-    with _naming(path), georeference_optional():
+    with _naming(path), georeference_optional(), _strict_png():
         return rasterio.open(path)
 
 
@@ -40,8 +51,40 @@ def write_geotiff(
 
 
 def read_bands(raster: DatasetReader, bands: Any = None, **options: Any) -> np.ndarray:
-    with _naming(raster.name):
+    with _naming(raster.name), _strict_png() if raster.driver == "PNG" else nullcontext():
         return raster.read(bands, **options)
+
+
+def orientation_of(raster: DatasetReader) -> int:
+    """A photograph's EXIF orientation. A georeference places the stored pixels, so there it is 1."""
+    if raster.driver != "JPEG" or not raster.transform.is_identity:
+        return 1
+    return {str(number): number for number in _TURNS}.get(raster.tags().get("EXIF_Orientation"), 1)
+
+
+def swaps_axes(orientation: int) -> bool:
+    return _TURNS[orientation][0]
+
+
+def to_upright(orientation: int, width: int, height: int) -> Affine:
+    """From the pixel coordinates of an image stored at this size to those of the upright one."""
+    swap, mirror_x, mirror_y = _TURNS[orientation]
+    width, height = (height, width) if swap else (width, height)
+    mirror = Affine(1 - 2 * mirror_x, 0, width * mirror_x, 0, 1 - 2 * mirror_y, height * mirror_y)
+    return mirror @ Affine(0, 1, 0, 1, 0, 0) if swap else mirror
+
+
+def read_upright(
+    read: Callable[[Window], np.ndarray], raster: DatasetReader, orientation: int, window: Window
+) -> np.ndarray:
+    """A window of the upright image, by a function that reads (bands, H, W) from the stored one."""
+    if orientation == 1:
+        return read(window)
+    rows, columns = np.array(window.toranges())
+    x, y = ~to_upright(orientation, raster.width, raster.height) @ (columns, rows)
+    bands = read(Window.from_slices(*(sorted(np.rint(edges).astype(int).tolist()) for edges in (y, x))))
+    swap, mirror_x, mirror_y = _TURNS[orientation]
+    return (bands.swapaxes(1, 2) if swap else bands)[:, :: 1 - 2 * mirror_y, :: 1 - 2 * mirror_x]
 
 
 def palette_of(raster: DatasetReader) -> np.ndarray | None:
@@ -66,6 +109,11 @@ def small_block_cache() -> rasterio.Env:
 
 def georeference_optional() -> warnings.catch_warnings:
     return warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
+
+
+def _strict_png() -> rasterio.Env:
+    """GDAL's quick way with a PNG fills the rest of a cut file with whatever was in memory."""
+    return rasterio.Env(GDAL_PNG_WHOLE_IMAGE_OPTIM=False)
 
 
 @contextmanager

@@ -3,28 +3,29 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from rasterio.windows import Window
 
-from pvlib_sam3.data.ground import GSD_TOLERANCE, Grid, grid_of, gsd_of
-from pvlib_sam3.data.imagery import Imagery, common_stretch, unpadded
-from pvlib_sam3.data.listing import RASTER_SUFFIXES, Pair
-from pvlib_sam3.data.manifest import Acquisition
-from pvlib_sam3.data.masks import MaskLabels
+from pvlib_sam3.data.ground import GSD_TOLERANCE, Grid, gsd_of, part_of, sharing_ground, window_on
+from pvlib_sam3.data.imagery import COLLAR_REACH_PX, Stretch, unpadded
+from pvlib_sam3.data.labels import Annotator, Vote
+from pvlib_sam3.data.labels.shapes import class_key
+from pvlib_sam3.data.listing import STEM, Pair
+from pvlib_sam3.data.manifest import ALL_CLASSES, Acquisition
+from pvlib_sam3.data.mosaic import read_mosaic, source_of, stretch_for
 from pvlib_sam3.data.objects import object_boxes
-from pvlib_sam3.data.polygons import PolygonLabels, load_polygons
 from pvlib_sam3.data.rasters import open_raster, windows
-from pvlib_sam3.errors import StudyError
+from pvlib_sam3.errors import StudyError, class_error
 from pvlib_sam3.tile import Tile
 
 READY_MADE_PX = 1024  # larger images are orthophotos unless the manifest says otherwise
 MAX_TILE_PX = 2048
 MAX_TILES = 1_000_000
 
-Labels = MaskLabels | PolygonLabels
+_MARGIN_PX = 2 * COLLAR_REACH_PX
 
 
 @dataclass(frozen=True)
@@ -39,20 +40,24 @@ class Cut:
 
 
 class Reader:
-    def __init__(self, pairs: Sequence[Pair], acquisition: Acquisition, tile_px: int) -> None:
+    def __init__(
+        self, pairs: Sequence[Pair], acquisition: Acquisition, tile_px: int, trained: Stretch | None = None
+    ) -> None:
+        """`trained` is the stretch of a model's training tiles."""
         self.pairs, self.acquisition = pairs, acquisition
-        self.grids: list[Grid] = []
-        depths = {}
+        sources, depths = [], {}
         for pair in pairs:
             with open_raster(pair.image) as raster:
-                self.grids.append(grid_of(raster, acquisition.crs))
+                sources.append(source_of(raster, acquisition.bands, acquisition.crs))
                 depths[raster.dtypes[0]] = pair.image
         if len(depths) > 1:
             mixed = " and ".join(f"{path} is {dtype}" for dtype, path in depths.items())
             raise StudyError(f"{mixed}. Give an acquisition's images one data type.")
         self.stretch = None
         if "uint8" not in depths:
-            self.stretch = common_stretch([pair.image for pair in pairs], acquisition.bands)
+            self.stretch = stretch_for([pair.image for pair in pairs], acquisition.bands, trained)
+        self.sources = [replace(source, stretch=self.stretch) for source in sources]
+        self.grids = [source.grid for source in sources]
 
         side_px = max(max(grid.width, grid.height) for grid in self.grids)
         self.ready_made = acquisition.kind == "tiles" if acquisition.kind else side_px <= READY_MADE_PX
@@ -70,24 +75,52 @@ class Reader:
                 f"{acquisition.name} would have {count:,} tiles, and the limit is {MAX_TILES:,}. "
                 f"Crop {pairs[0].image} and its like to the labelled area, or raise tile_px."
             )
-        self.polygons = load_polygons(pairs, self.grids, acquisition)
+        self.annotators = [
+            Annotator(pairs, self.grids, acquisition, index) for index in range(len(acquisition.labels))
+        ]
+
+    @cached_property
+    def on_one_ground(self) -> bool:
+        """Whether the images' coordinates place them beside each other."""
+        first = self.grids[0]
+        if any(
+            grid.transform.is_identity or (grid.crs is None) != (first.crs is None) for grid in self.grids
+        ):
+            return False
+        # Images that repeat one georeference, each with its own labels, are other dates or placeholders.
+        places = {(grid.transform, grid.crs, grid.crs and (grid.width, grid.height)) for grid in self.grids}
+        return len(places) == len(self.grids) or STEM not in self.acquisition.labels[0]
+
+    @cached_property
+    def overlaps(self) -> dict[int, list[int]]:
+        """For each image that shares ground with others, the indices of them all, its own included."""
+        if not self.on_one_ground or len(self.grids) == 1:
+            return {}
+        groups: dict[int, list[int]] = {}
+        for one, other in sorted(sharing_ground(self.grids, self.grids[0].crs).tolist()):
+            groups.setdefault(one, []).append(other)
+        return {index: group for index, group in groups.items() if len(group) > 1}
 
     @cached_property
     def gsd_m(self) -> float:
         sizes = [gsd_of(grid, self.acquisition.gsd_m) for grid in self.grids]
         gsd_m = sorted(sizes)[len(sizes) // 2]
-        expected = self.acquisition.gsd_m or gsd_m
         for grid, size in zip(self.grids, sizes, strict=True):
-            if not math.isclose(size, expected, rel_tol=GSD_TOLERANCE):
+            if not math.isclose(size, gsd_m, rel_tol=GSD_TOLERANCE):
                 raise StudyError(
-                    f"{grid.path} has pixels of {size:g} m, but its acquisition has {expected:g} m. "
+                    f"{grid.path} has pixels of {size:g} m, but its acquisition has {gsd_m:g} m. "
                     "Correct the pixel size, or make the image an acquisition of its own."
                 )
         return gsd_m
 
-    def cuts(self, names: Collection[str] | None = None, *, empty: bool = True) -> Iterator[Cut]:
-        """Every tile that holds data, or those named. `empty=False` skips tiles without PV unread."""
-        for pair, grid in zip(self.pairs, self.grids, strict=True):
+    def cuts(
+        self, names: Collection[str] | None = None, *, empty: bool = True, whole: bool = False
+    ) -> Iterator[Cut]:
+        """Every tile that holds data, or those named. `empty=False` skips tiles without PV unread.
+
+        Ground that several images show is valid in one of them, unless the tiles are to stay `whole`.
+        """
+        for index, (pair, grid) in enumerate(zip(self.pairs, self.grids, strict=True)):
             wanted = {
                 name: window
                 for window in windows(grid.width, grid.height, self.tile_px)
@@ -95,31 +128,27 @@ class Reader:
                 if names is None or name in names
             }
             if wanted:
-                yield from self._cut_image(pair, grid, wanted, empty)
+                yield from self._cut_image(index, wanted, empty, whole)
 
     def _name(self, pair: Pair, window: Window) -> str:
         return pair.name if self.ready_made else f"{pair.name}_{window.row_off:06d}_{window.col_off:06d}"
 
-    def _cut_image(self, pair: Pair, grid: Grid, wanted: dict[str, Window], empty: bool) -> Iterator[Cut]:
+    def _cut_image(self, index: int, wanted: dict[str, Window], empty: bool, whole: bool) -> Iterator[Cut]:
+        pair, grid = self.pairs[index], self.grids[index]
         with ExitStack() as files:
             # `callback`, because a raster's own context pushes GDAL state that a generator must not hold.
             files.callback((raster := open_raster(pair.image)).close)
-            imagery = Imagery(raster, self.acquisition.bands)
-            annotators: list[Labels] = []
-            for annotator, path in enumerate(pair.labels):
-                if path and path.suffix.lower() in RASTER_SUFFIXES:
-                    files.callback((mask_file := open_raster(path)).close)
-                    annotators.append(MaskLabels(mask_file, grid, self.acquisition.classes))
-                else:
-                    annotators.append(self.polygons[pair.name, annotator])
+            imagery, labels = self.sources[index].reading(raster), Vote(self.annotators, pair.name, files)
             for name, window in wanted.items():
-                mask, labelled = _majority(annotators, window)
+                mask, labelled = labels.read(window)
                 if not (empty or mask.any()):
                     continue
                 image, valid = imagery.read(window, self.stretch)
                 valid &= labelled
                 if self.acquisition.black_padding:
                     valid &= unpadded(image)
+                if not whole and index in self.overlaps:
+                    valid &= self._shows(index, window)
                 mask &= valid
                 if (valid if empty else mask).any():
                     image, mask, valid = (self._padded(array) for array in (image, mask, valid))
@@ -127,14 +156,32 @@ class Reader:
                     tile = Tile(name, image, mask, valid, object_boxes(mask))
                     yield Cut(tile, grid.square(column, row, self.tile_px), pair.name, column, row)
 
+    def _shows(self, index: int, window: Window) -> np.ndarray | bool:
+        """Where a mosaic of the overlapping images shows this one, as it does in `map`."""
+        column, row, width, height = window.flatten()
+        around = Window(
+            column - _MARGIN_PX, row - _MARGIN_PX, width + 2 * _MARGIN_PX, height + 2 * _MARGIN_PX
+        )
+        area = part_of(self.grids[index], around)
+        group = [other for other in self.overlaps[index] if window_on(area, self.grids[other])]
+        if group == [index]:
+            return True
+        _, owner = read_mosaic([self.sources[other] for other in group], area)
+        return owner[_MARGIN_PX:-_MARGIN_PX, _MARGIN_PX:-_MARGIN_PX] == group.index(index)
+
     def _padded(self, array: np.ndarray) -> np.ndarray:
         square = np.zeros((self.tile_px, self.tile_px, *array.shape[2:]), array.dtype)
         square[: array.shape[0], : array.shape[1]] = array
         return square
 
 
-def _majority(annotators: Sequence[Labels], window: Window) -> tuple[np.ndarray, np.ndarray]:
-    """PV is what more than half of the annotators marked, on pixels that all of them labelled."""
-    marked, labelled = zip(*(labels.read(window) for labels in annotators), strict=True)
-    votes = np.add.reduce(marked, dtype=np.uint16)
-    return votes > len(annotators) // 2, np.logical_and.reduce(labelled)
+def open_readers(
+    acquisitions: Sequence[tuple[Acquisition, list[Pair]]], tile_px: int, trained: Stretch | None = None
+) -> list[Reader]:
+    """A reader for each acquisition of a data set. Every class that is named must occur in one of them."""
+    readers = [Reader(pairs, acquisition, tile_px, trained) for acquisition, pairs in acquisitions]
+    found = {kind for reader in readers for annotator in reader.annotators for kind in annotator.classes}
+    named = {class_key(kind) for acquisition, _ in acquisitions for kind in acquisition.classes}
+    if absent := named - found - {ALL_CLASSES}:
+        raise class_error(f"The labels at {acquisitions[0][0].labels[0]}", sorted(found), absent)
+    return readers

@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from pvlib_sam3.data.tileset import TileSet, shuffled
+from pvlib_sam3.data.tileset import MAIN_SPLITS, TileSet, shuffled
 from pvlib_sam3.errors import StudyError
+from pvlib_sam3.metrics import MIN_TEST_BLOCKS
 from pvlib_sam3.study import Design, Split
 
 ATTEMPTS = 200
+CROWDED = 0.75  # a split that takes this share of the tiles already covers the ground
 
 
 def draw_splits(
@@ -15,32 +17,51 @@ def draw_splits(
 ) -> pd.DataFrame:
     """The tiles that are used, with their `split`, from rows of `acquisition, tile, has_pv, block`.
 
-    The selection region comes from the blocks left over, so asking for it changes no other split.
+    Each part gets the fewest blocks that fill it, the main parts first. Where that leaves much ground
+    over, the spare blocks are dealt out too, and each part draws from its blocks in turn.
     """
-    free = tiles[tiles.block.notna()]
-    homeless = len(tiles) - len(free)
-    drawn = []
+    placed = tiles[tiles.block.notna()]
+    kinds = pd.MultiIndex.from_product([acquisitions, [True, False]])
+    counts = placed.groupby(["block", "acquisition", "has_pv"]).size().unstack([1, 2], fill_value=0)
+    counts = free = counts.reindex(columns=kinds, fill_value=0)
+    regions: dict[str, list[str]] = {}
+    needs: dict[str, np.ndarray] = {}
     for prefix, sizes in (("", design.split), ("selection_", selection)):
         if sizes is None:
             continue
-        kinds = pd.MultiIndex.from_product([acquisitions, [True, False]])
-        counts = free.groupby(["block", "acquisition", "has_pv"]).size().unstack([1, 2], fill_value=0)
-        counts = counts.reindex(columns=kinds, fill_value=0)
-        needs = {}
+        wanted = {}
         for split, size in sizes.model_dump().items():
             n_empty = min(round(size * design.empty_share), max(size - 1, 0))
-            needs[prefix + split] = np.tile([size - n_empty, n_empty], len(acquisitions))
-        regions = _allot(counts, needs, design.split_seed)
-        if regions is None:
-            raise StudyError(_shortage(design, prefix, counts, needs, homeless))
-        for split, blocks in regions.items():
-            region = free[free.block.isin(blocks)]
-            for (acquisition, has_pv), size in zip(kinds, needs[split], strict=True):
-                pool = region[(region.acquisition == acquisition) & (region.has_pv == has_pv)]
-                chosen = shuffled(pool.tile, "draw", design.split_seed)[:size]
-                drawn.append(pool[pool.tile.isin(chosen)].assign(split=split))
-            free = free.drop(region.index)
+            wanted[prefix + split] = np.tile([size - n_empty, n_empty], len(acquisitions))
+        if (allotted := _allot(free, wanted, design.split_seed)) is None:
+            raise StudyError(_shortage(design, prefix, free, wanted, len(tiles) - len(placed)))
+        regions, needs = regions | allotted, needs | wanted
+        free = free.drop([block for blocks in allotted.values() for block in blocks])
+    used = sum(needs[split] for split in MAIN_SPLITS) / np.maximum(counts.sum().to_numpy(), 1)
+    if spread := used.max() < CROWDED or len(regions["test"]) < MIN_TEST_BLOCKS:
+        _deal(free, regions, needs, design.split_seed)
+    drawn = []
+    for split, blocks in regions.items():
+        region = placed[placed.block.isin(blocks)]
+        for (acquisition, has_pv), size in zip(kinds, needs[split], strict=True):
+            pool = region[(region.acquisition == acquisition) & (region.has_pv == has_pv)]
+            order = pool.set_index("tile").block[shuffled(pool.tile, "draw", design.split_seed)]
+            if spread:
+                order = order.groupby(order).cumcount().sort_values(kind="stable")
+            drawn.append(pool[pool.tile.isin(order.index[:size])].assign(split=split))
     return pd.concat(drawn).sort_index()
+
+
+def lacks_intervals(tiles: TileSet) -> str:
+    """A sentence with the remedy if the test tiles are on too few blocks for an interval, or else nothing."""
+    blocks = tiles.table.block[tiles.table.split == "test"].nunique()
+    if blocks >= MIN_TEST_BLOCKS:
+        return ""
+    return (
+        f"The test tiles of {tiles.dataset}/{tiles.acquisition} lie in {blocks} of the {MIN_TEST_BLOCKS} "
+        "blocks that an interval needs, so no claim can be tested on them. Lower block_m (or give a finer "
+        "`blocks` rule), lower split.train, or add imagery."
+    )
 
 
 def check_no_leak(source: TileSet, target: TileSet) -> None:
@@ -67,20 +88,23 @@ def check_no_leak(source: TileSet, target: TileSet) -> None:
 
 
 def _allot(counts: pd.DataFrame, needs: dict[str, np.ndarray], seed: int) -> dict[str, list[str]] | None:
-    """Blocks for each split. Of several seeded orders, the first that leaves the most tiles over wins."""
+    """Blocks for each split. Of several seeded orders, the first that leaves the most tiles over wins,
+    among those with enough test blocks for an interval if there are any.
+    """
     total, available = sum(needs.values(), np.array(0)), counts.sum().to_numpy()
     if (available < total).any():
         return None
     scarcest = int(np.argmax(total / np.maximum(available, 1)))
     supply = dict(zip(counts.index, counts.to_numpy(), strict=True))
-    best, least = None, np.inf
+    best, least = None, (True, np.inf)
     for attempt in range(ATTEMPTS):
         regions = _fill(shuffled(supply, seed, attempt), supply, needs, scarcest)
         if regions is not None:
             used = sum(supply[block][scarcest] for blocks in regions.values() for block in blocks)
-            if used < least:
-                best, least = regions, used
-            if used == total[scarcest]:
+            cost = ("test" in regions and len(regions["test"]) < MIN_TEST_BLOCKS, used)
+            if cost < least:
+                best, least = regions, cost
+            if cost == (False, total[scarcest]):
                 break
     return best
 
@@ -103,6 +127,17 @@ def _fill(
             taken = set(blocks)
             order = [block for block in order if block not in taken]
     return None if any(need.any() for need in short.values()) else regions
+
+
+def _deal(
+    spare: pd.DataFrame, regions: dict[str, list[str]], needs: dict[str, np.ndarray], seed: int
+) -> None:
+    """Give each spare block to the part that has the fewest for its size, once the test has enough."""
+    sizes = {split: need.sum() for split, need in needs.items() if need.any()}
+    has_pv = spare.xs(True, axis=1, level=1).any(axis=1)
+    for block in sorted(shuffled(spare.index, "deal", seed), key=lambda block: not has_pv[block]):
+        poorest = min(sizes, key=lambda split: (len(regions[split]) + 0.5) / sizes[split])
+        regions["test" if len(regions["test"]) < MIN_TEST_BLOCKS else poorest].append(block)
 
 
 def _shortage(

@@ -96,12 +96,12 @@ def _meeting(edges: np.ndarray, start: int, stop: int) -> list[int]:
 def predict_chunk(chunk: Chunk, predict: Predict) -> np.ndarray:
     """(H, W) float32 probabilities over the chunk's core, NaN where nothing was mapped."""
     seen, side = chunk.seen, chunk.window_px
-    image, valid = read_mosaic(chunk.canvas.sources, part_of(chunk.canvas.grid, seen))
+    image, owner = read_mosaic(chunk.canvas.sources, part_of(chunk.canvas.grid, seen))
     rows = [Span(*(edge - seen.row_off for edge in span)) for span in chunk.rows]
     columns = [Span(*(edge - seen.col_off for edge in span)) for span in chunk.columns]
     # Nodata is black here, and so is the collar of a file that has no nodata tag.
     wanted = [(y, x) for y, x in product(rows, columns) if image[_core(y), _core(x)].any()]
-    probability = np.full(valid.shape, np.nan, np.float32)
+    probability = np.full(owner.shape, np.nan, np.float32)
     if wanted:
         images = np.stack([image[y.start : y.start + side, x.start : x.start + side] for y, x in wanted])
         answers = predict(images)
@@ -112,7 +112,7 @@ def predict_chunk(chunk: Chunk, predict: Predict) -> np.ndarray:
             )
         for (y, x), answer in zip(wanted, answers, strict=True):
             probability[_core(y), _core(x)] = answer[_core(y, y.start), _core(x, x.start)]
-        probability[~valid] = np.nan
+        probability[owner < 0] = np.nan
     return probability[rows[0].core_start : rows[-1].core_stop, columns[0].core_start : columns[-1].core_stop]
 
 

@@ -1,5 +1,6 @@
 """Small rasters, label files and studies for the data tests."""
 
+import json
 import warnings
 from pathlib import Path
 
@@ -24,6 +25,7 @@ DRIVERS = {".tif": "GTiff", ".png": "PNG", ".jpg": "JPEG", ".bmp": "BMP", ".jp2"
 # On 96 px cut into 32 px tiles: one array on a four-tile corner, and two inside tiles.
 BOXES = [(26, 28, 38, 36), (70, 6, 80, 14), (8, 72, 24, 88)]
 OUTLINES = [shapely.box(*box) for box in BOXES]
+POINTS = [shapely.get_coordinates(outline)[:-1] for outline in OUTLINES]
 MASK = np.zeros((96, 96), bool)
 for x0, y0, x1, y1 in BOXES:
     MASK[y0:y1, x0:x1] = True
@@ -81,7 +83,9 @@ def whole(folder, **settings):
 
 
 def summary(image, labels=None, **options):
-    return inspect_data(str(image), Machine(manifest=MANIFEST), labels=labels, tile_px=32, **options)
+    found = inspect_data(str(image), Machine(manifest=MANIFEST), labels=labels, tile_px=32, **options)
+    del found["manifest"]
+    return found
 
 
 def prepared(settings, name="mine", split=(4, 1, 2), selection=None, **design):
@@ -118,3 +122,16 @@ def tile_folder(folder, count=12, **entry):
     return machine(
         folder, **{"blocks": {"pattern": r"(?P<block>\w+)-"}, "acquisitions": [acquisition]} | entry
     )
+
+
+def save(path, document):
+    path.write_text(json.dumps(document))
+    return path.name
+
+
+def coco(segmentations, size=96, name="photos\\A.tif"):
+    return {
+        "images": [{"id": 7, "file_name": name, "width": size, "height": size}],
+        "categories": [{"id": 1, "name": "pv"}],
+        "annotations": [{"image_id": 7, "category_id": 1, "segmentation": s} for s in segmentations],
+    }

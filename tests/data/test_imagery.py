@@ -4,6 +4,7 @@ import rasterio
 import rasterio.shutil
 from affine import Affine
 
+from pvlib_sam3.data.listing import fingerprint
 from pvlib_sam3.data.sources import open_tiles
 from pvlib_sam3.errors import StudyError
 from tests.data.support import (
@@ -18,6 +19,7 @@ from tests.data.support import (
     whole,
     write,
 )
+from tests.mapping.scenes import write_vrt
 
 RGBA = ("red", "green", "blue", "alpha")
 
@@ -172,8 +174,44 @@ def test_a_raster_too_large_for_memory_is_streamed(tmp_path):
     assert next(open_tiles("mine", settings, tile_px=1024)).mask.sum() == MASK.sum()
 
 
-def test_a_truncated_image_is_an_error_and_not_a_hole(tmp_path):
-    path = write(tmp_path / "a.tif", photo())
-    path.write_bytes(path.read_bytes()[:15_000])
-    with pytest.raises(StudyError, match=r"a\.tif"):
+@pytest.mark.parametrize("name", ["a.tif", "a.png", "a.jpg", "a.bmp", "a.jp2"])
+def test_a_truncated_image_is_an_error_and_not_a_hole(tmp_path, name):
+    path = write(tmp_path / name, photo())
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 5])
+    with pytest.raises(StudyError, match=name):
+        read(tmp_path, name)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill", "noise"),
+    [("uint16", 65535, 0), ("uint16", 65535, -300), ("uint16", 0, 3), ("float32", -9999, 0)],
+)
+def test_an_untagged_collar_does_not_change_the_stretch(tmp_path, dtype, fill, noise):
+    pixels = (photo() * 8.0 + 2000).astype(dtype)
+    write(tmp_path / "a.tif", pixels)
+    clean = read(tmp_path).image[:, :70]
+    pixels[:, :, 70:] = fill + noise * np.random.default_rng(0).random((3, 96, 26)).round(1)
+    write(tmp_path / "a.tif", pixels)
+    assert np.abs(read(tmp_path).image[:, :70].astype(int) - clean).max() <= 1
+
+
+def test_band_names_count_before_tags(tmp_path):
+    def named(pixels, *names):
+        with rasterio.open(write(tmp_path / "a.tif", pixels, NORTH_UP, UTM), "r+") as raster:
+            raster.descriptions = names
+
+    named(photo()[[2, 1, 0, 1, 1]], "B2 (Blue)", "green", "RED", "Red edge", "Near-infrared")
+    assert (rgb(read(tmp_path)) == photo()).all()
+    named(photo(), "NIR", "Red", "Green")
+    with pytest.raises(StudyError, match=r"NIR, Red, Green.*--bands"):
         read(tmp_path)
+
+
+def test_a_vrt_that_holds_itself_is_named(tmp_path):
+    with pytest.raises(StudyError, match=r"a\.vrt refers to itself"):
+        fingerprint(
+            [
+                write_vrt(tmp_path / "a.vrt", 9, {"b.vrt": (0, 0, 9, 9)}),
+                write_vrt(tmp_path / "b.vrt", 9, {"a.vrt": (0, 0, 9, 9)}),
+            ]
+        )

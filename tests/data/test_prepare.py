@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import rasterio
-from affine import Affine
 
-from pvlib_sam3.data import tile_files
+from pvlib_sam3.data import prepare as preparing
+from pvlib_sam3.data import splits, tile_files
 from pvlib_sam3.data.derive import derive_tile
 from pvlib_sam3.data.describe import describe, radiometry
+from pvlib_sam3.data.listing import fingerprint
 from pvlib_sam3.data.objects import object_boxes
 from pvlib_sam3.data.sources import open_tiles
 from pvlib_sam3.data.splits import check_no_leak
@@ -18,7 +19,7 @@ from pvlib_sam3.errors import StudyError
 from pvlib_sam3.files import build_once
 from pvlib_sam3.study import Derived
 from pvlib_sam3.tile import Tile
-from tests.data.support import NORTH_UP, UTM, machine, photo, prepared, tile_folder, write
+from tests.data.support import UTM, machine, prepared, tile_folder, write
 
 FLIGHTS = [{"name": "coarse", "gsd_m": 0.25}, {"name": "fine", "gsd_m": 0.15}]
 DERIVED = [{"name": "half", "source": "fine", "gsd_m": 0.3}, {"name": "hazy", "source": "half", "haze": 0.4}]
@@ -59,11 +60,24 @@ def test_generated_labels_lie_on_the_blue_panels(tilesets):
     assert np.mean(blue - red > 25) > 0.85
 
 
-def test_selection_changes_no_other_split_and_a_fresh_build_is_identical(tilesets, tmp_path):
-    for with_selection, without in zip(tilesets, prepared(scenes(tmp_path), **DESIGN), strict=True):
-        kept = with_selection.table[~with_selection.table.split.str.startswith("selection")]
-        assert len(kept) == len(with_selection.table) - 5
-        assert kept.reset_index(drop=True).equals(without.table)
+def test_a_fresh_build_is_identical(tilesets, tmp_path):
+    for one, other in zip(tilesets, prepared(scenes(tmp_path), selection=(2, 1, 2), **DESIGN), strict=True):
+        assert one.table.equals(other.table)
+
+
+def test_tiles_of_format_1_keep_their_split(tmp_path, monkeypatch):
+    settings = tile_folder(tmp_path, 40)
+    with monkeypatch.context() as format_1:
+        format_1.setattr(preparing, "FORMAT", 1)
+        format_1.setattr(preparing, "fingerprint", lambda files: [each[:3] for each in fingerprint(files)])
+        format_1.setattr(splits, "CROWDED", 0)
+        format_1.setattr(splits, "MIN_TEST_BLOCKS", 0)
+        [stored] = prepared(settings)
+    [opened], [fresh] = (
+        prepared(settings),
+        prepared(settings.model_copy(update={"work_dir": tmp_path / ".new"})),
+    )
+    assert opened != stored and opened.table.equals(stored.table) and not fresh.table.equals(stored.table)
 
 
 def test_subsets_are_nested_seeded_and_shared_with_derived_acquisitions(tilesets):
@@ -101,27 +115,6 @@ def test_transfer_that_would_leak_is_refused(settings, tilesets, tmp_path):
     )
     with pytest.raises(StudyError, match="trains on the ground"):
         check_no_leak(fine, other[0])
-
-
-def test_no_ground_is_in_two_splits_even_on_other_grids(tmp_path):
-    turned = NORTH_UP @ Affine.translation(37, 11) @ Affine.rotation(8) @ Affine.scale(0.8)
-    for name, transform in (("a", NORTH_UP), ("b", turned)):
-        write(tmp_path / f"{name}.tif", photo(320), transform, UTM)
-    write(tmp_path / "mask.png", np.ones((320, 320), bool))
-    entries = [{"name": n, "images": f"{n}.tif", "labels": "mask.png", "kind": "orthophotos"} for n in "ab"]
-    a, b = prepared(machine(tmp_path, acquisitions=entries), split=(12, 4, 8), tile_px=32, block_m=25)
-    for one in a.table.itertuples():
-        t = b.table
-        overlaps = (t.west < one.east) & (one.west < t.east) & (t.south < one.north) & (one.south < t.north)
-        assert set(t.split[overlaps]) <= {one.split}
-
-
-def test_an_orthophoto_without_georeference_is_split_in_metres(tmp_path):
-    write(tmp_path / "a.png", photo(192))
-    write(tmp_path / "mask.png", np.ones((192, 192), bool))
-    entry = {"name": "a", "images": "a.png", "labels": "mask.png", "kind": "orthophotos", "gsd_m": 0.5}
-    [tileset] = prepared(machine(tmp_path, acquisitions=[entry]), split=(20, 8, 8), tile_px=32, block_m=32)
-    assert tileset.table.block.value_counts().tolist() == [4] * 9
 
 
 def test_a_share_of_tiles_can_be_empty(settings):

@@ -2,9 +2,11 @@ import unicodedata
 
 import numpy as np
 import pytest
+from affine import Affine
 
-from pvlib_sam3.data.sources import inspect_data
+from pvlib_sam3.data.sources import inspect_data, open_tiles
 from pvlib_sam3.errors import StudyError
+from pvlib_sam3.study import Machine
 from tests.data.support import (
     MASK,
     NORTH_UP,
@@ -68,7 +70,7 @@ def test_data_that_is_not_understood_says_what_is_expected(tmp_path):
         summary("califonia")
     with pytest.raises(StudyError, match="--labels"):
         summary(write(tmp_path / "a.png", photo()))
-    with pytest.raises(StudyError, match="images/ and masks/"):
+    with pytest.raises(StudyError, match="holds no labels"):
         summary(tmp_path)
 
 
@@ -93,3 +95,28 @@ def test_too_many_tiles_are_refused_unread(tmp_path):
     )
     with pytest.raises(StudyError, match="100,000,000 tiles, and the limit is"):
         summary(image, write(tmp_path / "mask.png", MASK), gsd_m=1)
+
+
+@pytest.mark.parametrize("crs", [UTM, None])
+@pytest.mark.parametrize("fill", [None, 0, 255])
+def test_overlapping_sheets_count_once_and_a_collar_hides_nothing(tmp_path, crs, fill):
+    left = photo()[:, :, :75].copy()
+    if fill is not None:
+        left[:, :, 30:] = fill
+    write(tmp_path / "images" / "a.tif", left, NORTH_UP, crs)
+    write(tmp_path / "images" / "b.tif", photo()[:, :, 20:], NORTH_UP @ Affine.translation(20, 0), crs)
+    on_map().to_file(tmp_path / "pv.gpkg")
+    found = summary(tmp_path, tmp_path / "pv.gpkg", gsd_m=0.25)
+    assert (found["objects"], found["pv_area_m2"]) == (3, MASK.sum() / 16)
+    assert found["foreground_fraction"] == MASK.mean()
+    shown = np.vstack(
+        [t.image[t.mask] for t in open_tiles(str(tmp_path), Machine(), labels=tmp_path / "pv.gpkg")]
+    )
+    assert shown.min() >= 20 and shown.max() < 236
+
+
+def test_images_that_repeat_one_georeference_are_not_one_ground(tmp_path):
+    for name in "ab":
+        write(tmp_path / "images" / f"{name}.tif", photo(), NORTH_UP, UTM)
+        write(tmp_path / "masks" / f"{name}.tif", MASK)
+    assert summary(tmp_path)["objects"] == 6

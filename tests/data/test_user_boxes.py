@@ -38,7 +38,7 @@ def coco(folder, names=NAMES, side=32):
 def yolo(folder, names=NAMES):
     (folder / f"{names[0]}.txt").write_text("0 0.25 0.375 0.25 0.25\r\n\r\n0 1 0.25 0.5 0.25 0.93\r\n")
     (folder / f"{names[1]}.TXT").write_text("0 0 0.25 0.5 0.25")
-    (folder / "classes.txt").write_text("pv")
+    (folder / "classes.txt").write_text("pv\npool")
     return folder
 
 
@@ -58,13 +58,13 @@ def test_every_form_gives_the_same_clipped_boxes(tmp_path, tiles, form):
 
 @pytest.mark.parametrize(("form", "elsewhere"), [(coco, "ab"), (yolo, "ab"), (vector, 1000)])
 def test_boxes_of_other_images_are_refused(tmp_path, tiles, form, elsewhere):
-    with pytest.raises(StudyError, match="matches none of the 3 tiles"):
+    with pytest.raises(StudyError, match=r"matches none of the 3 tiles|lies on the imagery"):
         read_boxes(form(tmp_path, elsewhere), tiles, NAMES)
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("1 0.5 0.5 0.1 0.1", "classes 0, 1"), ("0 4 8 12 16", "from 0 to 1"), ("0 0 0 0 1 1 1", "width")],
+    [("1 0.5 0.5 0.1 0.1", "classes pool, pv"), ("0 4 8 12 16", "from 0 to 1"), ("0 0 0 1", "a box")],
 )
 def test_yolo_lines_that_are_not_pv_boxes_are_refused(tmp_path, tiles, text, cause):
     (yolo(tmp_path) / f"{NAMES[2]}.txt").write_text(text)

@@ -88,14 +88,16 @@ def test_a_panel_on_four_files_is_one_polygon(tmp_path, model_m):
     assert summary.mapped_km2 == pytest.approx(64**2 / 1e6, rel=0.01)
 
 
-def test_overlapping_files_count_once_and_a_black_collar_hides_nothing(tmp_path):
+@pytest.mark.parametrize("fill", [0, 255])
+@pytest.mark.parametrize("options", [{}, {"compress": "jpeg", "photometric": "ycbcr", "tiled": True}])
+def test_overlapping_files_count_once_and_a_collar_hides_nothing(tmp_path, fill, options):
     bands = picture(panels((110, 100, 150, 120)))
-    left, right = bands[:, :, :160].copy(), bands[:, :, 96:].copy()
-    left[:, :, 140:] = right[:, :, :20] = 0
-    write(tmp_path / "sheets" / "a.tif", left)
-    write(tmp_path / "sheets" / "b.tif", right, NORTH_UP * Affine.translation(96, 0))
+    left, right = bands[:, :, :192].copy(), bands[:, :, 64:].copy()
+    left[:, :, 141:] = right[:, :, :19] = fill
+    write(tmp_path / "sheets" / "a.tif", left, **options)
+    write(tmp_path / "sheets" / "b.tif", right, NORTH_UP * Affine.translation(64, 0), **options)
     table, summary = mapped(tmp_path / "sheets")
-    assert table.area_m2.tolist() == [50]
+    assert table.area_m2.tolist() == pytest.approx([50], rel=0.02 if options else 0)
     assert summary.mapped_km2 == pytest.approx(64**2 / 1e6)
 
 

@@ -1,0 +1,133 @@
+"""Drawn labels in any format: which format a file has, and which of its classes mean PV."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from pvlib_sam3.data.ground import Grid
+from pvlib_sam3.data.labels import coco, labelme, via, yolo
+from pvlib_sam3.data.labels.shapes import Attributes, Page, Shape, naming, read_json
+from pvlib_sam3.data.labels.vectors import VectorFile
+from pvlib_sam3.data.listing import FORMATS, STEM, VECTOR_SUFFIXES, pair_up
+from pvlib_sam3.errors import StudyError
+
+JSON_FORMATS = {"COCO": coco, "LabelMe": labelme, "VIA": via}
+CLASS_WORDS = {"class", "classes", "classname", "classid", "category", "type", "label", "kind"}
+PV_LIKE = re.compile(r"(?<![a-z])pv(?![a-z])|solar|[fp]h?otovolta")
+
+
+@dataclass
+class Drawing:
+    """What one annotator's files draw."""
+
+    shapes: dict[str, list[Shape]] = field(default_factory=dict)  # of each image that a file speaks of
+    files: dict[str, Path] = field(default_factory=dict)  # which file that is
+    attributes: list[Attributes] = field(default_factory=list)  # of every shape, on these images or not
+
+    def values(self) -> dict[str, set[str]]:
+        """Each attribute's values, without blanks."""
+        found: dict[str, set[str]] = {}
+        for attributes in self.attributes:
+            for name, value in attributes.items():
+                found.setdefault(name, set()).add(value)
+        return {name: values - {""} for name, values in found.items()}
+
+    def class_column(self, named: Collection[str] = ()) -> str | None:
+        """The attribute that holds the `named` classes, or else the one that looks most like classes."""
+        values = self.values()
+        likely = [name for name in values if _holds_classes(name, values[name], len(self.attributes))]
+        likely.sort(key=lambda name: (len(values[name]) < 2, not any(map(PV_LIKE.search, values[name]))))
+        holding = [name for name in dict.fromkeys([*likely, *values]) if values[name] & set(named)]
+        if len(holding) > 1 and holding[0] not in likely:
+            raise StudyError(
+                f"The attributes {' and '.join(holding)} both hold such a class. "
+                "Name one with `class_column` in the manifest, or with --class-column."
+            )
+        return next(iter(holding or likely), None)
+
+
+def read_drawing(
+    files: Mapping[Path, Sequence[str]],
+    grids: Mapping[str, Grid],
+    layer: str | None = None,
+    column: str | None = None,
+) -> Drawing:
+    """`files` gives each label file the names, among `grids`, of the images that it may speak of."""
+    drawing, class_names = Drawing(), cache(yolo.class_names)
+    listed: dict[tuple[str, ...], list[Page]] = {}
+    for path, names in files.items():
+        content = (
+            [yolo.read(path, class_names(path.parent))] if path.suffix.lower() == ".txt" else read_pages(path)
+        )
+        if content is None:
+            vectors = VectorFile(path, layer, column)
+            drawing.attributes += vectors.attributes
+            shapes = {name: vectors.shapes_on(grids[name]) for name in names}
+            if vectors.attributes and not any(shapes.values()):
+                raise StudyError(
+                    f"None of the {len(vectors.attributes)} polygons in {path} lies on the imagery "
+                    f"({grids[names[0]].path}). Check that both state the right CRS and cover the same place."
+                )
+            _add(drawing, path, shapes)
+            continue
+        drawing.attributes += [shape.attributes for page in content for shape in page.shapes]
+        if all(page.image for page in content):
+            listed.setdefault(tuple(names), []).extend(content)
+        elif len(names) > 1:
+            raise StudyError(f"{path} labels one image, not {len(names)}. Put {STEM} in `labels`.")
+        else:
+            _add(drawing, path, {names[0]: content[0].shapes_on(grids[names[0]])})
+    for covered, pages in listed.items():
+        entries = [(Path(page.image.replace("\\", "/")), page) for page in pages]
+        by_image = pair_up(
+            [grids[name].path for name in covered],
+            [(image.stem, page.path / image.relative_to(image.anchor), page) for image, page in entries],
+        )
+        for name in covered:
+            if page := by_image.get(grids[name].path):
+                _add(drawing, page.path, {name: page.shapes_on(grids[name])})
+    return drawing
+
+
+def read_pages(path: Path) -> list[Page] | None:
+    """The pages of a JSON file of an annotation tool, or None for a GIS file."""
+    if path.suffix.lower() in VECTOR_SUFFIXES:
+        return None
+    if path.suffix.lower() == ".json" and isinstance(document := read_json(path), dict):
+        for name, reader in JSON_FORMATS.items():
+            if reader.recognises(document):
+                with naming(path, name):
+                    return reader.read(path, document)
+        if "features" in document or "coordinates" in document or "geometry" in document:
+            return None
+    raise StudyError(f"{path} is in no format that is read. Export the labels as {FORMATS}.")
+
+
+def side_files(labels: Iterable[Path]) -> set[Path]:
+    """The other files that decide what these label files mean."""
+    folders = {path.parent for path in labels if path.suffix.lower() == ".txt"}
+    return set(filter(None, map(yolo.names_file, folders)))
+
+
+def _add(drawing: Drawing, path: Path, shapes: Mapping[str, list[Shape]]) -> None:
+    for name, drawn in shapes.items():
+        if (other := drawing.files.setdefault(name, path)) != path:
+            raise StudyError(f"{other} and {path} both label {name}. Remove one, or narrow `labels`.")
+        drawing.shapes[name] = drawn
+
+
+def _holds_classes(name: str, values: set[str], shapes: int) -> bool:
+    if len(values) == shapes > 1:  # "roof 1", "roof 2" and so on name objects
+        stems = {re.sub(r"\d+", "", value) for value in values}
+        if shapes > 10 or (len(stems) == 1 and stems != {""}):
+            return False
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    like_pv = [bool(PV_LIKE.search(value)) for value in values]
+    # Notes mention PV now and then, and `panel_type` describes it.
+    if any(like_pv) and not {"note", "notes", "comment", "comments", "source", "file", "owner"} & set(words):
+        return True
+    return bool(values and CLASS_WORDS & set(words)) and not {"panel", "module", "roof", "mount", "pv"} & set(
+        words
+    )
