@@ -13,7 +13,7 @@ test: .venv/installed
 	$(BIN)/pytest -q
 
 lab: .venv/installed
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks/tutorial.ipynb
 
 bench: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable ".[bench]"

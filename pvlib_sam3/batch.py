@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 import tempfile
 import time
@@ -15,9 +16,9 @@ import papermill
 from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
 
-from pvlib_sam3.errors import StudyError
+from pvlib_sam3.errors import NotCalledFor, StudyError
 from pvlib_sam3.report.pages import write_pages
-from pvlib_sam3.report.staging import staged
+from pvlib_sam3.report.staging import staged, stamped
 from pvlib_sam3.study import PRIVATE_VARIABLE, Study
 from pvlib_sam3.templates import shipped
 
@@ -30,12 +31,12 @@ PARAMETERS = {"STUDY": "study.yaml", "RESULTS": ".", "OUT": "."}
 
 def run_study(study: Study, notebooks: Sequence[Path], out: Path, keep_earlier: bool = False) -> Path:
     """Execute `notebooks` and return the report's index page. A failure leaves the previous report whole."""
-    with staged(out, study, keep_earlier) as folder, _own_kernel(study):
+    with staged(out, study, keep_earlier) as folder, _own_kernel(study, folder):
         for notebook in notebooks:
             print(notebook.stem, file=sys.stderr, flush=True)
             started = time.perf_counter()
-            _execute(notebook, folder, study.work_dir / "failed")
-            print(f"  done in {time.perf_counter() - started:.0f} s", file=sys.stderr)
+            skipped = _execute(notebook, folder, study.work_dir / "failed")
+            print(f"  {skipped or f'done in {time.perf_counter() - started:.0f} s'}", file=sys.stderr)
         write_pages(folder)
     return out / "index.html"
 
@@ -62,7 +63,8 @@ def _running_order(notebook: Path) -> tuple[bool, bool, str]:
     return notebook.name == OVERVIEW, "RESULTS" in papermill.inspect_notebook(str(notebook)), notebook.name
 
 
-def _execute(notebook: Path, folder: Path, failed_folder: Path) -> None:
+def _execute(notebook: Path, folder: Path, failed_folder: Path) -> str:
+    """Run a notebook into `folder`. Returns why it was skipped, if it was."""
     declared = papermill.inspect_notebook(str(notebook))
     if "OUT" not in declared or not declared.keys() & {"STUDY", "RESULTS"}:
         raise StudyError(
@@ -87,8 +89,16 @@ def _execute(notebook: Path, folder: Path, failed_folder: Path) -> None:
                 stderr_file=sys.stderr,
             )
         except papermill.PapermillExecutionError as error:
-            failed.write_bytes(running.read_bytes())
             cause = " ".join(error.evalue.split())
+            if error.ename == NotCalledFor.__name__:
+                return f"skipped: {cause}"
+            failed.write_bytes(running.read_bytes())
+            if error.ename in ("ImportError", "ModuleNotFoundError") and "'pvlib_sam3" in cause:
+                copy = shlex.quote(str(notebook.parent.parent))
+                raise StudyError(
+                    f"{notebook} is for another version ({cause.partition(' (')[0]}). Renew the shipped "
+                    f"notebooks with `pvlib-sam3 init {copy} --refresh`. For your own, see docs/api.md."
+                ) from None
             if error.ename not in USER_ERRORS:
                 cause = f"{error.ename}: {cause} (the traceback is in {failed})"
             raise StudyError(f"{notebook.name} failed: {cause}") from None
@@ -96,12 +106,14 @@ def _execute(notebook: Path, folder: Path, failed_folder: Path) -> None:
             raise StudyError(
                 f"{notebook.name} failed: its kernel died, most likely for lack of memory."
             ) from None
-    nbformat.write(_for_readers(executed), folder / notebook.name)
+    nbformat.write(stamped(_for_readers(executed), notebook.name), folder / notebook.name)
+    return ""
 
 
 def _for_readers(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
     """Drop progress bars, warnings and timings. They were shown in the terminal, and may hold local paths."""
     notebook.metadata.pop("papermill", None)
+    notebook.metadata.pop("widgets", None)
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
     for cell in notebook.cells:
         cell.metadata.pop("papermill", None)
@@ -114,7 +126,7 @@ def _for_readers(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
 
 
 @contextmanager
-def _own_kernel(study: Study) -> Iterator[None]:
+def _own_kernel(study: Study, folder: Path) -> Iterator[None]:
     """Offer this very Python as a kernel, whatever the user's `python3` kernel may point at."""
     with tempfile.TemporaryDirectory() as scratch:
         spec = Path(scratch, "kernels", KERNEL, "kernel.json")
@@ -122,5 +134,7 @@ def _own_kernel(study: Study) -> Iterator[None]:
         command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         command.append("--log-level=CRITICAL")  # it logs its own orderly shutdown as an error
         spec.write_text(json.dumps({"argv": command, "display_name": KERNEL, "language": "python"}))
-        with patch.dict(os.environ, {"JUPYTER_PATH": scratch, PRIVATE_VARIABLE: study.private_json()}):
+        with patch.dict(
+            os.environ, {"JUPYTER_PATH": scratch, PRIVATE_VARIABLE: study.private_json(folder / "study.yaml")}
+        ):
             yield

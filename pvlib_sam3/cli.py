@@ -26,26 +26,38 @@ Settings = Annotated[
 ]
 Data = Annotated[
     str,
-    typer.Argument(metavar="DATA", help="A manifest name, a folder of images/ and masks/, or an orthophoto."),
+    typer.Argument(metavar="DATA", help="A manifest name, an exported folder, or an orthophoto."),
 ]
 Checkpoint = Annotated[str | None, typer.Option(metavar="DIR", help="The pretrained weights.")]
 Labels = Annotated[Path | None, typer.Option(metavar="FILE", help="The labels of an orthophoto.")]
 Gsd = Annotated[float | None, typer.Option(metavar="METRES", help="Pixel size, where the files carry none.")]
 Classes = Annotated[
     list[str] | None,
-    typer.Option("--class", metavar="NAME", help="A code, colour or name that means PV. May be repeated."),
+    typer.Option(
+        "--class", metavar="NAME", help="A code, colour or name that means PV, or all. May be repeated."
+    ),
 ]
 ClassColumn = Annotated[
     str | None, typer.Option(metavar="NAME", help="The attribute that holds the classes.")
 ]
+Crs = Annotated[str | None, typer.Option(help="For files with only a world file.")]
+Bands = Annotated[tuple[int, int, int] | None, typer.Option(metavar="R G B", help="For untagged files.")]
+BoxesAreOutlines = Annotated[bool, typer.Option("--boxes-are-outlines", help="Take boxes for exact labels.")]
 Layer = Annotated[str | None, typer.Option(metavar="NAME", help="The layer of the label file.")]
 
 
 @app.command()
-def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    refresh: Annotated[
+        bool, typer.Option("--refresh", help="Renew the notebooks, and keep yours aside.")
+    ] = False,
+) -> None:
     """Write a working copy of the notebooks, studies and manifest. Nothing is overwritten."""
-    from pvlib_sam3.templates import init_project
+    from pvlib_sam3.templates import init_project, set_notebooks_aside
 
+    if refresh and (aside := set_notebooks_aside(folder)):
+        print(f"The notebooks that differed are now in {aside}.")
     print(
         f"Wrote {len(init_project(folder))} files. For your own imagery, see {folder / 'studies/mine.yaml'}."
     )
@@ -59,6 +71,9 @@ def inspect(
     classes: Classes = None,
     class_column: ClassColumn = None,
     layer: Layer = None,
+    crs: Crs = None,
+    bands: Bands = None,
+    boxes_are_outlines: BoxesAreOutlines = False,
     sheet: Annotated[Path | None, typer.Option(metavar="FILE", help="Save tiles with their labels.")] = None,
     settings: Settings = None,
 ) -> None:
@@ -69,8 +84,9 @@ def inspect(
 
     machine = load_machine(settings or [])
     reading = Reading(labels=labels, gsd_m=gsd, classes=classes, class_column=class_column, layer=layer)
+    reading |= {"crs": crs, "bands": bands, "boxes_are_outlines": boxes_are_outlines}
     if sheet:
-        save_sheet(open_tiles(data, machine, **reading), sheet)
+        save_sheet(open_tiles(data, machine, **reading), sheet, machine.work_dir)
     print(json.dumps(inspect_data(data, machine, **reading)))
 
 
@@ -103,28 +119,38 @@ def evaluate(
     data: Data,
     prompt: Annotated[
         Prompt | None,
-        typer.Option(help="Box and hybrid draw boxes from the labels. By default none is used."),
+        typer.Option(help="All but text take boxes or clicks from the labels. By default none."),
     ] = None,
     phrase: Annotated[str | None, typer.Option(help="For zero-shot SAM3. By default 'solar panels'.")] = None,
     checkpoint: Checkpoint = None,
+    include_trained: Annotated[
+        bool, typer.Option("--include-trained", help="Score its training tiles too.")
+    ] = False,
     labels: Labels = None,
     gsd: Gsd = None,
     classes: Classes = None,
     class_column: ClassColumn = None,
     layer: Layer = None,
+    crs: Crs = None,
+    bands: Bands = None,
+    boxes_are_outlines: BoxesAreOutlines = False,
     settings: Settings = None,
 ) -> None:
     """Score a model on labelled data, as JSON."""
-    from pvlib_sam3.data.sources import Reading, open_tiles
-    from pvlib_sam3.evaluation import evaluate_model
+    from pvlib_sam3.data.sources import Reading
+    from pvlib_sam3.interface import Model
     from pvlib_sam3.models.card import find_model
     from pvlib_sam3.study import load_machine
 
     machine = load_machine(settings or [])
     card, folder = find_model(model, machine.work_dir, prompt, phrase, checkpoint)
     reading = Reading(labels=labels, gsd_m=gsd, classes=classes, class_column=class_column, layer=layer)
-    tiles = open_tiles(data, machine, tile_px=card.tile_px, **reading)
-    print(json.dumps(evaluate_model(card, folder, tiles, machine, prompt)))
+    reading |= {"crs": crs, "bands": bands, "boxes_are_outlines": boxes_are_outlines}
+    print(
+        json.dumps(
+            Model(card, folder, machine).evaluate(data, prompt, include_trained=include_trained, **reading)
+        )
+    )
 
 
 @app.command()
@@ -134,12 +160,11 @@ def train(
     settings: Settings = None,
 ) -> None:
     """Train the best fully automatic model on the study's training tiles."""
-    from pvlib_sam3.automatic.trained import check_destination, export, train_automatic
+    from pvlib_sam3.automatic.trained import export
     from pvlib_sam3.study import Automatic, load_study
 
     study = load_study(study_file, settings or [])
-    check_destination(out)
-    export(train_automatic(study, (study.automatic or Automatic()).recipe), out)
+    export(study, (study.automatic or Automatic()).recipe, out)
     print(out)
 
 
@@ -159,10 +184,8 @@ def map_(
     min_area: Annotated[
         float, typer.Option(metavar="M2", help="Drop smaller objects.")
     ] = DEFAULTS.min_area_m2,
-    crs: Annotated[str | None, typer.Option(help="For files with only a world file.")] = None,
-    bands: Annotated[
-        tuple[int, int, int] | None, typer.Option(metavar="R G B", help="For untagged files.")
-    ] = None,
+    crs: Crs = None,
+    bands: Bands = None,
     checkpoint: Checkpoint = None,
     settings: Settings = None,
 ) -> None:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import cycle, islice
 from typing import Any, TypeVar
 
 from pvlib_sam3.errors import StudyError
@@ -34,7 +35,7 @@ def as_finished(tasks: Mapping[Any, TaskT]) -> Iterator[TaskT]:
 
 
 @contextmanager
-def connect(workers: int | str) -> Iterator[Any]:
+def connect(workers: int | str, device: str = "auto") -> Iterator[Any]:
     """A client of that many local processes, of one process per local GPU ("gpus"), or of an address."""
     if isinstance(workers, str) and workers != "gpus":
         try:
@@ -44,7 +45,7 @@ def connect(workers: int | str) -> Iterator[Any]:
         with client:
             yield client
         return
-    environments = gpu_environments() if isinstance(workers, str) else [{}] * workers
+    environments = worker_environments(workers, device)
     threads = str(max(1, CPU_COUNT // len(environments)))
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     options = local | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.ERROR}
@@ -65,12 +66,17 @@ def connect(workers: int | str) -> Iterator[Any]:
         yield client
 
 
-def gpu_environments() -> list[dict[str, str]]:
-    """For each GPU that this process may use, the variables that show a worker that one alone."""
+def worker_environments(workers: int | str, device: str) -> list[dict[str, str]]:
+    """Each local worker's variables. They take the GPUs in turn, and each sees its own alone."""
+    if isinstance(workers, int) and device not in ("auto", "cuda"):
+        return [{}] * workers
     import torch
 
-    if not (count := torch.cuda.device_count()):
-        raise StudyError("`workers` is set to gpus, but torch sees no CUDA GPU.")
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     names = visible.split(",")[:count] if visible else map(str, range(count))
-    return [{"CUDA_VISIBLE_DEVICES": name} for name in names]
+    gpus = [{"CUDA_VISIBLE_DEVICES": name} for name in names]
+    if isinstance(workers, int):
+        return list(islice(cycle(gpus or [{}]), workers))
+    if not gpus:
+        raise StudyError("`workers` is set to gpus, but torch sees no CUDA GPU.")
+    return gpus

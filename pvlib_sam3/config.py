@@ -13,7 +13,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import yaml
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from yaml.composer import ComposerError
 
 from pvlib_sam3.errors import StudyError
@@ -33,7 +33,7 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-SectionT = TypeVar("SectionT", bound=Section)
+SectionT = TypeVar("SectionT")  # a section or a dataclass
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -64,9 +64,9 @@ def apply_override(settings: dict[str, Any], override: str) -> None:
         raise StudyError(f"Cannot set {override!r}: {error}") from error
 
 
-def parse(section: type[SectionT], settings: dict[str, Any], origin: Path) -> SectionT:
+def parse(section: type[SectionT], settings: dict[str, Any], origin: Path | str) -> SectionT:
     try:
-        return section.model_validate(_tidied(section, settings, ()))
+        return TypeAdapter(section).validate_python(_tidied(section, settings, ()))
     except ValidationError as error:
         raise StudyError(f"{origin}: {'; '.join(map(_describe, error.errors()[:10]))}") from None
     except ValueError as error:

@@ -16,6 +16,10 @@ class CheckpointAbsent(StudyError):
     """The weights are not on this machine, and could not or may not be fetched."""
 
 
+class NotCalledFor(StudyError):
+    """The study has nothing for this notebook to do. The batch skips it."""
+
+
 def check_format(path: Path, found: object, *known: int) -> None:
     if str(found) in map(str, known):
         return

@@ -1,4 +1,4 @@
-"""Content keys and all-or-nothing writes."""
+"""Content keys, and writes that are whole or not at all and replace nothing of the user's."""
 
 import hashlib
 import json
@@ -6,6 +6,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,63 @@ def key_of(*parts: Any) -> str:
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` on success, so no reader meets half a file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{key_of(path.name)}.{uuid.uuid4().hex}.partial")
     try:
         yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(folder: Path) -> Iterator[Path]:
+    """As `atomic`, for a folder that is absent or empty."""
+    partial = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)  # what a killed run left
+    partial.mkdir()
+    try:
+        yield partial
+        partial.replace(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextmanager
+def work_once(folder: Path, is_done: Callable[[], bool] = bool) -> Iterator[bool]:
+    """Hold `folder` against other processes, clear what a kill left, and yield whether work is left."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        if to_do := not is_done():
+            remove_partials(folder)
+        yield to_do
+
+
+@contextmanager
+def users_file(path: Path, work_dir: Path) -> Iterator[Path]:
+    """As `atomic`, among the user's own files: it replaces only an untouched result of its own."""
+    with work_once(work_dir / "outputs"):
+        for left in path.parent.glob(f".{key_of(path.name)}.*.partial*"):
+            left.unlink()
+        with atomic(path) as partial:
+            yield partial
+            check_replaceable(path, work_dir)
+            (work_dir / "outputs" / sha256(partial)).touch()
+
+
+def check_replaceable(path: Path, work_dir: Path) -> None:
+    for log in (path.with_name(path.name + ending) for ending in ("-wal", "-shm", "-journal")):
+        if log.exists():
+            raise StudyError(f"{path} is open in another program, as {log.name} shows. Choose another name.")
+    if path.exists() and not (path.is_file() and (work_dir / "outputs" / sha256(path)).exists()):
+        raise StudyError(
+            f"{path} exists, and is not an untouched result of pvlib-sam3. Choose another name, or remove it."
+        )
+
+
+def unused(path: Path) -> Path:
+    """`path`, or the first of NAME-2, NAME-3 and so on that does not exist."""
+    names = (path.with_stem(f"{path.stem}-{number}") if number > 1 else path for number in count(1))
+    return next(name for name in names if not name.exists())
 
 
 def remove_partials(folder: Path) -> None:
@@ -54,18 +106,17 @@ def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
     """Unless `folder` exists, have `build` fill a scratch folder and rename that. Other processes wait."""
     if folder.is_dir():
         return folder
-    partial = folder.with_name(f".{folder.name}.partial")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_name(f".{folder.name}.lock")):
             if not folder.is_dir():
-                shutil.rmtree(partial, ignore_errors=True)  # what a killed run left
-                partial.mkdir()
-                try:
+                with atomic_folder(folder) as partial:
                     build(partial)
-                    partial.rename(folder)
-                finally:
-                    shutil.rmtree(partial, ignore_errors=True)
     except OSError as error:
         raise StudyError(f"Cannot build {folder}: {error}. Free some space, or set work_dir.") from error
     return folder
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

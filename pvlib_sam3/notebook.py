@@ -1,29 +1,148 @@
-"""The first step of every notebook that trains or scores."""
+"""The first step of every notebook that trains or scores, and the records that it leaves for the others."""
 
-import warnings
+import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from pvlib_sam3.data.describe import describe
+from pvlib_sam3.data.locate import Scene, locate_imagery
 from pvlib_sam3.data.manifest import load_manifest
 from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.tileset import TileSet
+from pvlib_sam3.errors import DataAbsent, NotCalledFor, StudyError
+from pvlib_sam3.experiment.grid import external_sets
+from pvlib_sam3.experiment.runs import Job, collect, read_predictions
+from pvlib_sam3.files import key_of, write_json
+from pvlib_sam3.method import Loss, loss_of
+from pvlib_sam3.report.text import inert
 from pvlib_sam3.report.writer import Report
-from pvlib_sam3.results import Role, save_acquisitions
-from pvlib_sam3.study import Study, load_study
+from pvlib_sam3.results import (
+    Results,
+    Role,
+    Stage,
+    example_tiles,
+    runs_table,
+    save_absent,
+    save_acquisitions,
+    save_gallery,
+    save_loss,
+    save_stage,
+)
+from pvlib_sam3.study import Imagery, Study, load_study
 
 
-def open_study(study_file: str | Path, out: str | Path) -> tuple[Study, Report]:
-    """Prepares and describes the primary data, so that a notebook that runs alone still names it rightly."""
-    warnings.filterwarnings("ignore", "IProgress not found")  # our progress bars are text, and need no widget
+def open_study(study_file: str | Path, out: str | Path, needs: str | None = None) -> tuple[Study, "Recorder"]:
+    """The study, and where its results go. The batch skips a notebook that `needs` a section it lacks.
+
+    Prepares and describes the primary data, so that a notebook that runs alone still names it rightly.
+    """
     study = load_study(study_file)
-    record_acquisitions(out, "primary", study, prepare(study, study.data))
-    return study, Report(out, study)
+    if needs and not getattr(study, needs):
+        raise NotCalledFor(f"The study has no `{needs}` section.")
+    tilesets = prepare(study, study.data)
+    report = Recorder(out, study)
+    report.describe("primary", tilesets)
+    return study, report
 
 
-def record_acquisitions(out: str | Path, role: Role, study: Study, tilesets: list[TileSet]) -> None:
-    """Save each acquisition's description, with the credit that the manifest gives its data set."""
-    manifest = load_manifest(study.manifest)
-    credits = [manifest.dataset(tiles.dataset).credit for tiles in tilesets]
-    save_acquisitions(out, role, describe(tilesets).assign(credit=credits) if tilesets else pd.DataFrame())
+class Recorder(Report):
+    """A report that also takes the records of runs."""
+
+    def __init__(self, out: str | Path, study: Study) -> None:
+        super().__init__(out, study)
+        self.results = self.out
+
+    def save(
+        self, stage: Stage, jobs: Sequence[Job] = (), scores: pd.DataFrame | None = None
+    ) -> pd.DataFrame:
+        """Replace a stage's records by those of `jobs` or by `scores`, and return a row per run and tile."""
+        own_scores, records = collect(jobs)
+        scores = own_scores if scores is None else scores
+        save_stage(
+            self.out, stage, scores if self.study.show_imagery else self._without_places(scores), records
+        )
+        if stage == "training":
+            save_gallery(self.out, _gallery(jobs, scores) if self.study.show_imagery else None)
+        if stage in ("training", "external"):
+            self.table(runs_table(Results(self.out)), "runs", "Pooled test scores of every run.", show=False)
+        return scores
+
+    def external_sets(self) -> tuple[list[str], dict[str, str]]:
+        """The external sets that are here, and how to get the others. With none here, the batch moves on."""
+        present, absent = external_sets(self.study)
+        self.describe("external", [tiles for acquisitions in present.values() for tiles in acquisitions])
+        save_absent(self.out, absent)
+        if not present:
+            save_stage(self.out, "external", pd.DataFrame(), [])
+            raise NotCalledFor(" ".join(absent.values()))
+        return list(present), absent
+
+    def imagery(self, imagery: Imagery | None) -> Scene | None:
+        """Where imagery to map lies, or None after saying why that step is not run."""
+        try:
+            if imagery:
+                return locate_imagery(imagery, self.study)
+            self.say("**Not run**: the study names no imagery for this.")
+        except DataAbsent as error:
+            self.say(f"**Not run.** {inert(error)}")
+        return None
+
+    def describe(self, role: Role, tilesets: list[TileSet]) -> None:
+        """Save each acquisition's description, with the credit that the manifest gives its data set."""
+        manifest = load_manifest(self.study.manifest)
+        credits = [manifest.dataset(tiles.dataset).credit for tiles in tilesets]
+        save_acquisitions(
+            self.out, role, describe(tilesets).assign(credit=credits) if tilesets else pd.DataFrame()
+        )
+
+    def use_loss(self, function: Callable) -> Loss | None:
+        """Make this the study's loss, in the later notebooks too. A change drops their records."""
+        source = loss.source if (loss := loss_of(function)) else ""
+        if source != Results(self.out).loss_source:
+            for stage in ("training", "external", "controls", "automatic"):
+                save_stage(self.out, stage, pd.DataFrame(), [])
+        if loss:
+            write_json(self._declared(source), loss.name)
+        save_loss(self.out, source)
+        return loss
+
+    @property
+    def loss(self) -> Loss | None:
+        """The loss that notebook 03 used, if it is not the package's."""
+        if not (source := Results(self.out).loss_source):
+            return None
+        # A report can come from anyone, so its code is run only if a notebook here has handed it in.
+        if not (declared := self._declared(source)).exists():
+            raise StudyError(f"{self.out} was trained with a loss of its own. Run notebook 03 first.")
+        return Loss(json.loads(declared.read_bytes()), source)
+
+    def _declared(self, source: str) -> Path:
+        return self.study.work_dir / "losses" / f"{key_of(source)}.json"
+
+    def _without_places(self, scores: pd.DataFrame) -> pd.DataFrame:
+        """Names of tiles and blocks hold coordinates. Numbers in their order change no interval."""
+        parts = []
+        for dataset, rows in scores.groupby("dataset", sort=False):
+            tables = pd.concat(tiles.table for tiles in prepare(self.study, self.study.design(str(dataset))))
+            numbered = {
+                column: rows[column].map(
+                    {name: f"{column} {n:06d}" for n, name in enumerate(sorted(set(tables[column])), 1)}
+                )
+                for column in ("tile", "block")
+            }
+            parts.append(rows.assign(**numbered))
+        return pd.concat(parts).sort_index()
+
+
+def _gallery(jobs: Sequence[Job], scores: pd.DataFrame) -> list[dict[str, Any]]:
+    """The best, median and worst test tiles with their pixels."""
+    by_key, entries = {job.key: job for job in jobs}, []
+    for run, examples in example_tiles(scores).groupby("run", sort=False):
+        masks = read_predictions(by_key[run])
+        for example in examples.to_dict("records"):
+            tile = by_key[run].tiles.read(example["tile"])
+            entries.append(example | {"image": tile.image, "mask": tile.mask, "predicted": masks[tile.name]})
+    return entries

@@ -1,15 +1,10 @@
-"""Settings of the model and its training: plain dataclasses, so a bare GPU host needs no pydantic."""
+"""What a prompt, a backbone and a training are, as data. A bare GPU host can import this: no pydantic."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-Family = Literal["sam3", "sam2"]
-Prompt = Literal["text", "box", "hybrid"]
-PROMPTS: tuple[Prompt, ...] = ("text", "box", "hybrid")
-CHECKPOINTS = {"sam3": "facebook/sam3", "sam2": "facebook/sam2.1-hiera-tiny"}
 SEED_PHRASE = "solar panels"
-FILLED_BOXES = "filled_boxes"
-
+FILLED_BOXES = "filled_boxes"  # stands where a prompt would, for the true boxes filled in with no model
 METRIC_LABELS = {"precision": "precision", "recall": "recall", "f1": "F1", "iou": "IoU"}
 REGIME_LABELS = {
     "zero_shot": "zero-shot",
@@ -21,34 +16,114 @@ REGIME_LABELS = {
 
 
 @dataclass(frozen=True)
+class PromptKind:
+    reads_text: bool
+    marks: str | None  # the attribute of a `Tile` that says where its objects are
+    colour: str  # Okabe and Ito's stay apart under colour blindness; the markers, in greyscale
+    marker: str
+
+
+PROMPTS = {
+    "text": PromptKind(reads_text=True, marks=None, colour="#D55E00", marker="o"),
+    "box": PromptKind(reads_text=False, marks="boxes", colour="#0072B2", marker="s"),
+    "hybrid": PromptKind(reads_text=True, marks="boxes", colour="#009E73", marker="^"),
+    "point": PromptKind(reads_text=False, marks="points", colour="#E69F00", marker="D"),
+}
+PAPER_PROMPTS = ("text", "box", "hybrid")
+
+
+@dataclass(frozen=True)
+class Family:
+    label: str
+    checkpoint: str  # the published weights
+    modules: tuple[str, ...]  # in `models`. The first has `load`, and an edit to any makes new runs
+    marks: tuple[str, ...]  # the kinds that it takes
+    reads_language: bool  # if not, a phrase is only a learned constant and means nothing before training
+    model_gb: float  # of what a run saves
+    text_encoder_gb: float = 0  # of its own text encoder, which is trained. With none, `text_encoder` serves
+    fixed_features: int | None = None  # cached values a tile, if the checkpoint fixes the input size
+    readouts: tuple[str, ...] = ("instances",)
+    needs_gpu: bool = False
+    caveat: str = ""  # what a reader must know before reading a number
+
+
+BACKBONES = {
+    "sam3": Family(
+        "SAM3",
+        "facebook/sam3",
+        modules=("sam3", "sam3_layers"),
+        marks=("boxes",),  # stock Sam3Model takes no points, so nothing could check ours
+        reads_language=True,
+        model_gb=0.042,
+        text_encoder_gb=1.42,
+        fixed_features=72 * 72 * (1024 + 256 + 256),
+        readouts=("instances", "semantic"),
+        needs_gpu=True,
+    ),
+    "sam2": Family(
+        "SAM 2.1",
+        "facebook/sam2.1-hiera-tiny",
+        modules=("sam2", "sam2_layers"),
+        marks=("boxes", "points"),
+        reads_language=False,
+        model_gb=0.017,
+        caveat="This is not SAM3. The study ran on {label}, which has no text input: a phrase enters as one "
+        "learned token, and that is what text means here. Every verdict is an analogue on another model, "
+        "not a test of SAM3.",
+    ),
+}
+
+if TYPE_CHECKING:
+    Prompt = str
+    BackboneName = str
+else:  # so that settings and options are checked against the tables
+    Prompt, BackboneName = Literal[*PROMPTS], Literal[*BACKBONES]
+
+
+@dataclass(frozen=True)
 class BackboneSettings:
-    name: Family
+    name: BackboneName
     checkpoint: str | None = None  # a hub name or a local folder; by default the published weights
-    readout: Literal["instances", "semantic"] = "instances"  # SAM3 only
-    input_px: int | None = None  # SAM 2.1 only; by default twice the tile
-    text_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"  # SAM 2.1 only
+    readout: Literal["instances", "semantic"] = "instances"
+    input_px: int | None = None  # by default twice the tile, unless the checkpoint fixes it
+    text_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"  # for a backbone that has none
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
 
     def __post_init__(self) -> None:
-        if self.name == "sam3" and self.input_px is not None:
-            raise ValueError("SAM3's position tables fit only its checkpoint's input size; remove input_px")
-        if self.name == "sam2" and self.readout != "instances":
-            raise ValueError("SAM 2.1 has no semantic head; remove readout")
+        label = self.family.label
+        if self.family.fixed_features and self.input_px is not None:
+            raise ValueError(
+                f"{label}'s position tables fit only its checkpoint's input size; remove input_px"
+            )
+        if self.readout not in self.family.readouts:
+            raise ValueError(f"{label} has no {self.readout} head; remove readout")
         if self.input_px is not None and self.input_px not in range(64, 2049, 32):
             raise ValueError("input_px must be a multiple of 32 from 64 to 2048")
 
     @property
-    def source(self) -> str:
-        return self.checkpoint or CHECKPOINTS[self.name]
+    def family(self) -> Family:
+        return BACKBONES[self.name]
 
-    def sam2_input_px(self, tile_px: int) -> int:
-        return self.input_px or min(max(round(tile_px / 16) * 32, 64), 1024)
+    @property
+    def source(self) -> str:
+        return self.checkpoint or self.family.checkpoint
 
     @property
     def label(self) -> str:
         """The name that tables and figures carry."""
-        family = {"sam3": "SAM3", "sam2": "SAM 2.1"}[self.name]
-        return family if self.source == CHECKPOINTS[self.name] else f"{family} (custom checkpoint)"
+        return self.family.label + " (custom checkpoint)" * (self.source != self.family.checkpoint)
+
+    def input_px_for(self, tile_px: int) -> int:
+        return self.input_px or min(max(round(tile_px / 16) * 32, 64), 1024)
+
+    def prompts(self, trained: bool = True) -> list[str]:
+        """The prompts that it can use after training, or as published."""
+        return [
+            name
+            for name, kind in PROMPTS.items()
+            if kind.marks in (None, *self.family.marks)
+            and (trained or self.family.reads_language or not kind.reads_text)
+        ]
 
 
 @dataclass(frozen=True)
@@ -105,8 +180,18 @@ class Adaptation:
             raise ValueError("pv_free_share and emptied_share must be at least 0 and below 1")
 
 
+def reads_text(prompt: str) -> bool:
+    return prompt in PROMPTS and PROMPTS[prompt].reads_text
+
+
+def marks_of(prompt: str) -> str | None:
+    """What a method takes from the labels of the tiles that it is scored on, if anything."""
+    return PROMPTS[prompt].marks if prompt in PROMPTS else "boxes" if prompt == FILLED_BOXES else None
+
+
 def prompt_label(prompt: str, backbone: str) -> str:
-    """`backbone` is "sam3" or "sam2". SAM 2.1 has no text input, and the label says so."""
+    """What tables and figures call a prompt on the backbone of that name."""
     if prompt == FILLED_BOXES:
         return "filled boxes (no model)"
-    return "text (learned token)" if (prompt, backbone) == ("text", "sam2") else prompt
+    is_constant = prompt == "text" and not BACKBONES[backbone].reads_language
+    return "text (learned token)" if is_constant else prompt

@@ -72,6 +72,14 @@ def save_absent(out: str | Path, absent: Mapping[str, str]) -> None:
     _write_json(_path(out, "absent.json"), dict(absent))
 
 
+def save_loss(out: str | Path, source: str) -> None:
+    """Record the source of a notebook's own loss. With none, the package's was used."""
+    if source:
+        _write_json(_path(out, "loss.json"), source)
+    else:
+        _path(out, "loss.json").unlink(missing_ok=True)
+
+
 def save_gallery(out: str | Path, entries: Sequence[Mapping[str, Any]] | None) -> None:
     """Keep example tiles: `prompt`, `rank`, `tile`, `iou` and the arrays `image`, `mask`, `predicted`."""
     path = _path(out, "gallery.npz")
@@ -154,6 +162,12 @@ class Results:
         path = _path(self.folder, "absent.json")
         return _read_json(path) if path.exists() else {}
 
+    @property
+    def loss_source(self) -> str:
+        """The code of the loss that notebook 03 put in place of the package's, or nothing."""
+        path = _path(self.folder, "loss.json")
+        return _read_json(path) if path.exists() else ""
+
     @cached_property
     def gallery(self) -> list[dict[str, Any]] | None:
         path = _path(self.folder, "gallery.npz")
@@ -234,15 +248,12 @@ def data_label(study: Study, acquisitions: pd.DataFrame, datasets: Sequence[str]
 
 def backbone_caveat(study: Study) -> str:
     """What a reader must know about the model before reading a number. Empty for the paper's own."""
-    if study.backbone.name == "sam2":
-        return (
-            f"This is not SAM3. The study ran on {study.backbone.label}, which has no text input: a phrase "
-            "enters as one learned token, and that is what text means here. Every verdict is an analogue on "
-            "another model, not a test of SAM3."
-        )
-    if study.backbone.label != "SAM3":
-        return "This is a custom checkpoint. The results bear on SAM3 only if it holds the published weights."
-    return ""
+    label, family = study.backbone.label, study.backbone.family
+    if family.caveat or label == family.label:
+        return family.caveat.format(label=label)
+    return (
+        f"This is a custom checkpoint. It speaks for {family.label} only if it holds the published weights."
+    )
 
 
 def example_tiles(training: pd.DataFrame) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from pvlib_sam3.config import Name, Section, apply_override, parse, read_yaml
-from pvlib_sam3.recipes import PROMPTS, SEED_PHRASE, Adaptation, BackboneSettings, Prompt, Recipe
+from pvlib_sam3.recipes import PAPER_PROMPTS, SEED_PHRASE, Adaptation, BackboneSettings, Prompt, Recipe
 
 Regime = Literal["zero_shot", "independent", "transfer", "cross_domain"]
 Sizes = Annotated[list[PositiveInt], Field(min_length=1), AfterValidator(lambda sizes: sorted(set(sizes)))]
@@ -54,7 +54,7 @@ class Derived(Section):
     name: Name
     source: Name
     gsd_m: PositiveFloat | None = None
-    haze: float = Field(0.0, ge=0, lt=1)
+    haze: float = Field(default=0.0, ge=0, lt=1)
     contrast: PositiveFloat = 1.0
     gamma: PositiveFloat = 1.0
 
@@ -72,13 +72,13 @@ class Design(Section):
     name: Name
     split: Split = Split()
     split_seed: NonNegativeInt = 0
-    tile_px: int = Field(256, ge=32, le=2048)  # orthophotos only; ready-made tiles keep their size
+    tile_px: int = Field(default=256, ge=32, le=2048)  # orthophotos only; ready-made tiles keep their size
     block_m: PositiveFloat = 500.0  # side of the squares that georeferenced ground is split by
-    empty_share: float = Field(0.0, ge=0, lt=1)
+    empty_share: float = Field(default=0.0, ge=0, lt=1)
     derived: list[Derived] = Field(default_factory=list)
     train_sizes: Sizes = Field(default_factory=lambda: list(range(100, 701, 100)))
     seeds: Seeds = Field(default_factory=lambda: [0])
-    regimes: list[Regime] = Field(["zero_shot", "independent"], min_length=1)
+    regimes: list[Regime] = Field(default=["zero_shot", "independent"], min_length=1)
     reduced: dict[Name, Reduced] = Field(default_factory=dict)
     transfer_source: str | None = None  # "dataset/acquisition"; by default the previous acquisition
 
@@ -97,7 +97,7 @@ class Selection(Section):
     language_model: str | None = None  # a transformers model that writes the paraphrases instead
     wikidata_contact: str | None = None  # a URL or e-mail address for the User-Agent; turns alignment on
     wikidata_url: str = "https://www.wikidata.org/w/api.php"
-    candidates: int = Field(5, ge=2)
+    candidates: int = Field(default=5, ge=2)
     split: Split = Split()
     train_sizes: Sizes = Field(default_factory=lambda: list(range(200, 701, 100)))
     seeds: Seeds = Field(default_factory=lambda: [0])
@@ -162,7 +162,7 @@ class Study(Machine):
     notes: list[str] = Field(default_factory=list)  # departures from the paper that settings do not show
     backbone: BackboneSettings
     training: Recipe = Recipe()
-    prompts: list[Prompt] = Field(list(PROMPTS), min_length=1)
+    prompts: list[Prompt] = Field(default=list(PAPER_PROMPTS), min_length=1)
     phrase: Phrase | None = None  # by default the winner of `selection`, or "solar panels" without one
     data: Design
     external: list[Design] = Field(default_factory=list)
@@ -170,7 +170,7 @@ class Study(Machine):
     controls: Controls | None = Controls()
     automatic: Automatic | None = None
     keep_text_encoder: bool = False  # save SAM3's trained text encoder with every model
-    show_imagery: bool = True  # false keeps imagery and masks out of every notebook and figure
+    show_imagery: bool = True  # false keeps imagery, masks and places out of the report
 
     @model_validator(mode="after")
     def _data_sets_differ(self) -> Self:
@@ -179,6 +179,14 @@ class Study(Machine):
             raise ValueError(f"a data set is listed twice among {', '.join(names)}")
         if self.automatic and self.automatic.unseen not in (None, *names[1:]):
             raise ValueError(f"automatic.unseen names {self.automatic.unseen}, which is not under `external`")
+        return self
+
+    @model_validator(mode="after")
+    def _prompts_fit(self) -> Self:
+        if unusable := set(self.prompts) - set(usable := self.backbone.prompts()):
+            raise ValueError(
+                f"{self.backbone.label} takes the prompts {', '.join(usable)}, not {min(unusable)}"
+            )
         return self
 
     @model_validator(mode="after")
@@ -202,11 +210,20 @@ class Study(Machine):
                 public[section][key] = Path(model).name
         if self.selection and self.selection.wikidata_contact:
             public["selection"]["wikidata_contact"] = "withheld"
+        for imagery in filter(None, map((public["automatic"] or {}).get, ("no_pv", "scene"))):
+            if imagery["path"] != ".":  # a sheet's name often gives its place
+                imagery["path"] = Path(imagery["path"]).name if self.show_imagery else "withheld"
         return yaml.safe_dump(public, sort_keys=False, allow_unicode=True)
 
-    def private_json(self) -> str:
-        """What `public_yaml` leaves out or shortens."""
-        return self.model_dump_json(include={*Machine.model_fields, *(section for section, _ in _LOCAL)})
+    def private_json(self, public_file: Path) -> str:
+        """What `public_yaml` leaves out or shortens, for the study that is read from `public_file`."""
+        private = self.model_dump(mode="json", include={*Machine.model_fields, *(name for name, _ in _LOCAL)})
+        return json.dumps({str(public_file.resolve()): private})
+
+
+def batch_settings(study_file: Path) -> dict[str, Any]:
+    """The private settings of this file if it belongs to the report that a batch is writing."""
+    return json.loads(os.environ.get(PRIVATE_VARIABLE, "{}")).get(str(study_file.resolve()), {})
 
 
 def load_study(path: str | Path, overrides: Sequence[str] = ()) -> Study:
@@ -217,13 +234,18 @@ def load_study(path: str | Path, overrides: Sequence[str] = ()) -> Study:
     path = Path(path)
     settings = {"name": path.stem, "manifest": "data_manifest.yaml"} | read_yaml(path)
     _anchor_paths(settings, path.parent)
-    settings |= json.loads(os.environ.get(PRIVATE_VARIABLE, "{}"))
+    settings |= batch_settings(path)
     return parse(Study, _overridden(settings, overrides), path)
 
 
 def load_machine(overrides: Sequence[str] = ()) -> Machine:
     """The settings of a command that reads no study."""
     return parse(Machine, _overridden({}, overrides), Path("--set"))
+
+
+def machine_from(settings: dict[str, Any]) -> Machine:
+    """The same, from keyword arguments."""
+    return parse(Machine, _overridden(json.loads(json.dumps(settings, default=str)), []), "load")
 
 
 def _overridden(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.files import atomic
+from pvlib_sam3.files import atomic, unused
 
 MANIFEST = "data_manifest.yaml"
 DATA_FOLDERS = ("data/mine/images", "data/mine/labels")  # where the manifest's entry `mine` looks
@@ -17,13 +17,9 @@ def shipped(name: str) -> Path:
 
 def init_project(folder: Path) -> list[Path]:
     """Fill `folder` with a working copy, and return the files written. Those that exist stay as they are."""
-    contents = {Path(MANIFEST): shipped(MANIFEST).read_bytes()}
+    contents = {Path(MANIFEST): shipped(MANIFEST).read_bytes(), **_notebooks()}
     for path in sorted(shipped("studies").glob("*.yaml")):
         contents[Path("studies", path.name)] = path.read_bytes()
-    for path in sorted(shipped("notebooks").glob("*.ipynb")):
-        # A working copy has no California report to read.
-        notebook = path.read_bytes().replace(b"../reports/california", b"../reports/demo")
-        contents[Path("notebooks", path.name)] = notebook
     missing = {folder / name: content for name, content in contents.items() if not (folder / name).exists()}
     try:
         for name in DATA_FOLDERS:
@@ -34,3 +30,22 @@ def init_project(folder: Path) -> list[Path]:
     except OSError as error:
         raise StudyError(f"Cannot write into {folder}: {error}. Name another folder.") from error
     return list(missing)
+
+
+def set_notebooks_aside(folder: Path) -> Path | None:
+    """Move a working copy's notebooks that differ from the shipped ones into a new folder, and return it."""
+    paths = {folder / name: content for name, content in _notebooks().items()}
+    if not (differing := [path for path in paths if path.exists() and path.read_bytes() != paths[path]]):
+        return None
+    (aside := unused(folder / "notebooks" / "earlier")).mkdir()
+    for path in differing:
+        path.rename(aside / path.name)
+    return aside
+
+
+def _notebooks() -> dict[Path, bytes]:
+    """A working copy has no California report to read."""
+    return {
+        Path("notebooks", path.name): path.read_bytes().replace(b"../reports/california", b"../reports/demo")
+        for path in sorted(shipped("notebooks").glob("*.ipynb"))
+    }

@@ -18,6 +18,13 @@ class Tile:
     boxes: np.ndarray  # (N, 4) float32 x0, y0, x1, y1 on pixel edges: a lone pixel at the origin is 0 0 1 1
 
     @cached_property
+    def points(self) -> np.ndarray:
+        """(N, 2) float32 x, y: a click on each object of the mask, at its innermost pixel."""
+        from pvlib_sam3.data.objects import object_points  # scipy is slow to import
+
+        return object_points(self.mask)
+
+    @cached_property
     def pixel_digest(self) -> str:
         """Identifies the image alone."""
         return _digest(self.image)

@@ -5,7 +5,7 @@ resampled, the same draw for every run of a data set, and the variance between s
 docs/claims.md gives the method in full.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,12 +13,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from pvlib_sam3.metrics import METRICS, MIN_TEST_BLOCKS, metrics
+from pvlib_sam3.errors import StudyError
+from pvlib_sam3.metrics import METRICS, MIN_TEST_BLOCKS
+from pvlib_sam3.metrics import metrics as standard_metrics
 from pvlib_sam3.results import COUNTS, FILLED_BOXES, SETTING_COLUMNS, TRAINED
 
 DRAWS = 1000
 BORROWED_DRAWS = 200
 INTERVAL_COLUMNS = ["estimate", "ci_low", "ci_high", "blocks", "seeds"]
+
+Metric = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Interval(NamedTuple):
@@ -89,11 +93,20 @@ def combine(estimates: Sequence[Estimate], reduce: Callable[..., np.ndarray] = n
 class Bootstrap:
     """Replicates of every setting in per-tile `scores`.
 
-    `settings` has a row a setting, with its metrics averaged over seeds. Select rows of it, keeping the
-    index, and pass them to the methods.
+    `settings` has a row a setting, with its metrics averaged over seeds. Select, sort or merge its rows,
+    and pass them to the methods, which know them by their column `setting`. `metrics` names more of them,
+    each a function of arrays `tp, fp, fn` that are pooled over the test tiles.
     """
 
-    def __init__(self, scores: pd.DataFrame, seed: int = 0) -> None:
+    def __init__(
+        self, scores: pd.DataFrame, seed: int = 0, metrics: Mapping[str, Metric] | None = None
+    ) -> None:
+        self._own_metrics = dict(metrics or {})
+        if taken := self._own_metrics.keys() & {*METRICS, *SETTING_COLUMNS, "setting", "blocks", "seeds"}:
+            raise StudyError(
+                f"{min(taken)} is already a column of the settings. Give the metric another name."
+            )
+        names = [*METRICS, *self._own_metrics]
         setting = scores.groupby(SETTING_COLUMNS, sort=False, dropna=False).ngroup().to_numpy()
         scores = scores.assign(setting=setting)
         self.settings = scores.drop_duplicates("setting")[SETTING_COLUMNS].reset_index(drop=True)
@@ -105,31 +118,44 @@ class Bootstrap:
 
         seeds = np.unique(scores.seed)
         width = 1 + DRAWS + len(seeds) + BORROWED_DRAWS
-        self._values = {metric: np.empty((len(self.settings), width)) for metric in METRICS}
-        self._seed_df = {metric: np.empty(len(self.settings)) for metric in METRICS}
+        self._values = {metric: np.empty((len(self.settings), width)) for metric in names}
+        self._seed_df = {metric: np.empty(len(self.settings)) for metric in names}
         for dataset, tiles in scores.groupby("dataset", sort=False):
             # Seeded by name, so that a data set's draws do not depend on which others are present.
             self._resample(tiles, seeds, np.random.default_rng([seed, *str(dataset).encode()]))
-        for metric in METRICS:
+        for metric in names:
             self.settings[metric] = self._values[metric][:, 0]
+        digests = pd.util.hash_pandas_object(self.settings[SETTING_COLUMNS], index=False)
+        self.settings["setting"] = digests.map("{:016x}".format)
+        self._positions = {name: position for position, name in enumerate(self.settings.setting)}
+        self._blocks, self._seeds = self.settings.blocks.to_numpy(), self.settings.seeds.to_numpy()
 
     def mean(self, rows: pd.DataFrame, metric: str = "iou", reduce: Callable[..., Any] = np.mean) -> Estimate:
         """The mean, or another reduction, over the settings in `rows` that define the metric."""
-        rows = rows[rows[metric].notna()]
-        if rows.empty:
+        positions = self._locate(rows, metric)
+        positions = positions[~np.isnan(self._values[metric][positions, 0])]
+        if not len(positions):
             return Estimate(np.full(self._values[metric].shape[1], np.nan), 0, frozenset(), np.inf)
-        values = reduce(self._values[metric][rows.index], axis=0)
-        seed_df = self._seed_df[metric][rows.index].min()
-        return Estimate(values, int(rows.blocks.min()), frozenset(rows.seeds.tolist()) - {0}, seed_df)
+        values = reduce(self._values[metric][positions], axis=0)
+        seed_df = self._seed_df[metric][positions].min()
+        return Estimate(
+            values,
+            int(self._blocks[positions].min()),
+            frozenset(self._seeds[positions].tolist()) - {0},
+            seed_df,
+        )
 
     def difference(self, rows: pd.DataFrame, column: str, a: Any, b: Any, metric: str = "iou") -> Estimate:
         """Level `a` of `column` minus level `b`, over the settings that have both."""
-        rows = matched(rows[rows[metric].notna()], column, [a, b])
+        positions = self._locate(rows, metric)
+        rows = matched(rows[~np.isnan(self._values[metric][positions, 0])], column, [a, b])
         return self.mean(rows[rows[column] == a], metric) - self.mean(rows[rows[column] == b], metric)
 
     def means(self, rows: pd.DataFrame, by: Sequence[str], metric: str = "iou") -> pd.DataFrame:
-        """The mean of each group of settings, with its interval cut to 0..1."""
+        """The mean of each group of settings, with its interval cut to 0..1 for the package's metrics."""
         table = intervals(rows, by, lambda group: self.mean(group, metric))
+        if metric not in METRICS:
+            return table
         return table.assign(ci_low=table.ci_low.clip(0, 1), ci_high=table.ci_high.clip(0, 1))
 
     def differences(
@@ -145,6 +171,16 @@ class Bootstrap:
         ground = ["dataset", "acquisition"]
         return self.settings.loc[rows[ground].merge(filled[ground].reset_index())["index"]]
 
+    def _locate(self, rows: pd.DataFrame, metric: str) -> np.ndarray:
+        if metric not in self._values:
+            raise StudyError(f"There is no metric {metric}. Add it with `metrics={{{metric!r}: function}}`.")
+        try:
+            return np.array([self._positions[name] for name in rows["setting"].tolist()], int)
+        except KeyError:
+            raise StudyError(
+                "Pass rows of this bootstrap's `settings`, with their column `setting`."
+            ) from None
+
     def _resample(self, tiles: pd.DataFrame, seeds: np.ndarray, rng: np.random.Generator) -> None:
         """Fill in the replicates of one data set's settings."""
         setting, index = pd.factorize(tiles.setting)
@@ -156,7 +192,15 @@ class Bootstrap:
         noise = rng.standard_normal((len(index), BORROWED_DRAWS)) / np.sqrt(BORROWED_DRAWS)
         settings = self.settings.loc[index]
 
-        for metric, runs in metrics(*np.tensordot(counts, weights, (2, 1)).transpose(2, 0, 1, 3)).items():
+        pooled = np.tensordot(counts, weights, (2, 1)).transpose(2, 0, 1, 3)
+        scored = standard_metrics(*pooled)
+        was_run = np.zeros((len(index), len(seeds), 1), bool)
+        was_run[setting, np.searchsorted(seeds, tiles.seed)] = True
+        for name, own_metric in self._own_metrics.items():
+            with np.errstate(invalid="ignore", divide="ignore"):
+                values = own_metric(*pooled)
+            scored[name] = np.where(was_run & np.isfinite(values), values, np.nan)
+        for metric, runs in scored.items():
             observed = runs[..., :1]  # (setting, seed, 1); NaN where the seed was not run or the score is 0/0
             runs = np.where(np.isnan(runs), observed, runs)
             n = np.isfinite(observed).sum(axis=1)

@@ -1,7 +1,6 @@
 """The paper's claims, each as the estimands that would bear it out. docs/claims.md gives the reasons."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -20,7 +19,7 @@ from pvlib_sam3.analysis.effects import (
     selection_settings,
 )
 from pvlib_sam3.analysis.evidence import Evidence, of_prompt
-from pvlib_sam3.analysis.verdicts import Part
+from pvlib_sam3.analysis.verdicts import Claim, Part
 from pvlib_sam3.recipes import METRIC_LABELS, SEED_PHRASE
 from pvlib_sam3.results import DETECTED
 
@@ -206,18 +205,15 @@ def _preferred(designs: dict[str, pd.DataFrame], trained: pd.DataFrame) -> tuple
 
 
 def _no_language(e: Evidence) -> str:
-    return "on SAM 2.1 a phrase is only a learned constant" if e.backbone == "sam2" else ""
+    return (
+        ""
+        if (family := e.study.backbone.family).reads_language
+        else f"on {family.label} a phrase is only a learned constant"
+    )
 
 
 def _names(rows: pd.DataFrame) -> list[str]:
     return list(rows.dataset.unique())
-
-
-class Claim(NamedTuple):
-    statement: str
-    paper: str  # the paper's own figure or finding
-    parts: Callable[[Evidence], Iterator[Part]]
-    external: bool = False
 
 
 CLAIMS = {

@@ -55,7 +55,7 @@ def resolution_gain(boot: Bootstrap, series: pd.DataFrame, metric: str = "iou") 
     defined = both[
         both.groupby(["prompt", "n_train"])[metric].transform(lambda s: s.notna().all()).astype(bool)
     ]
-    fine, coarse = (defined[defined.index.isin(end.index)] for end in (fine, coarse))
+    fine, coarse = (end[end.setting.isin(defined.setting)] for end in (fine, coarse))
     return boot.mean(fine, metric) - boot.mean(coarse, metric)
 
 

@@ -1,8 +1,10 @@
 """A report's settings with their bootstrap, sorted into the groups that the analyses compare."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 
-from pvlib_sam3.analysis.bootstrap import Bootstrap
+from pvlib_sam3.analysis.bootstrap import Bootstrap, Metric
 from pvlib_sam3.results import TRAINED, Results
 from pvlib_sam3.study import Design
 
@@ -14,11 +16,11 @@ class Evidence:
     `derived` says that it was made from that one, and `altered` that haze, contrast or gamma was applied.
     """
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: Results, metrics: Mapping[str, Metric] | None = None) -> None:
         self.results, self.study = results, results.study
         self.backbone = self.study.backbone.name
         scores = [results.stage("training"), results.scores[results.scores.stage == "external"]]
-        self.boot = Bootstrap(pd.concat(scores))
+        self.boot = Bootstrap(pd.concat(scores), metrics=metrics)
         settings = self.boot.settings
         lineage = [_lineage(self.study.design(row.dataset), row.acquisition) for row in settings.itertuples()]
         origin, altered = zip(*lineage, strict=True)

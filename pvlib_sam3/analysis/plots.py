@@ -15,12 +15,11 @@ from matplotlib.patches import Patch
 
 from pvlib_sam3.analysis.bootstrap import Bootstrap
 from pvlib_sam3.metrics import sort_pixels
-from pvlib_sam3.recipes import METRIC_LABELS, prompt_label
+from pvlib_sam3.recipes import METRIC_LABELS, PROMPTS, prompt_label
 from pvlib_sam3.results import FILLED_BOXES
 
-# Okabe and Ito's colours stay apart under colour blindness; the markers, in greyscale.
-COLOURS = {"text": "#D55E00", "box": "#0072B2", "hybrid": "#009E73", FILLED_BOXES: "#555555"}
-MARKERS = {"text": "o", "box": "s", "hybrid": "^", FILLED_BOXES: "x"}
+COLOURS = {name: kind.colour for name, kind in PROMPTS.items()} | {FILLED_BOXES: "#555555"}
+MARKERS = {name: kind.marker for name, kind in PROMPTS.items()} | {FILLED_BOXES: "x"}
 OTHER_COLOURS = ["#555555", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]  # for what is not a prompt
 PAGE_WIDTH_IN = 7.2
 

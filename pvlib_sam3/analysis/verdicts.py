@@ -1,13 +1,13 @@
 """What a claim is, and the rules that turn its intervals into a verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pvlib_sam3.analysis.bootstrap import INTERVAL_COLUMNS, Estimate, Interval
-from pvlib_sam3.analysis.claims import CLAIMS
 from pvlib_sam3.analysis.evidence import Evidence
 from pvlib_sam3.results import data_label
 
@@ -26,12 +26,12 @@ class Part:
 
     estimand: str
     estimate: Estimate | None
-    datasets: Sequence[str]
-    needs: str  # what the design lacks when there is no estimate
+    datasets: Sequence[str] = ()  # by default the primary one
+    needs: str = "the study has no such runs"  # what the design lacks when there is no estimate
     small: bool = False
     barred: str = ""  # why the estimate says nothing about the claim, though it is shown
 
-    def judge(self, margin: float) -> tuple[str, str]:
+    def judge(self, margin: float = MARGIN_IOU) -> tuple[str, str]:
         """The verdict, and the reason if the part is not testable."""
         if self.estimate is None or np.isnan(self.estimate.value):
             return NOT_TESTABLE, self.needs
@@ -46,6 +46,13 @@ class Part:
         return SUPPORTED if low > 0 else CONTRADICTED if high < 0 else INCONCLUSIVE, ""
 
 
+class Claim(NamedTuple):
+    statement: str
+    paper: str  # the paper's own figure or finding
+    parts: Callable[[Evidence], Iterable[Part]]  # the headline first
+    external: bool = False  # it is about the external sets
+
+
 def overall(verdicts: Sequence[str]) -> str:
     """A claim's verdict from those of its parts. The first is its headline, without which it is untested."""
     if verdicts[0] == NOT_TESTABLE:
@@ -53,17 +60,38 @@ def overall(verdicts: Sequence[str]) -> str:
     return next((verdict for verdict in (CONTRADICTED, INCONCLUSIVE) if verdict in verdicts), SUPPORTED)
 
 
-def judge_parts(evidence: Evidence, margin: float = MARGIN_IOU) -> pd.DataFrame:
+def judge_parts(evidence: Evidence, claims: Mapping[str, Claim], margin: float = MARGIN_IOU) -> pd.DataFrame:
     """A row for each part of each claim, with its interval, rule and verdict. Headlines come first."""
     study, rows = evidence.study, []
-    for name, claim in CLAIMS.items():
+    for name, claim in claims.items():
         for part in claim.parts(evidence):
             interval = part.estimate.interval() if part.estimate else Interval(np.nan, np.nan, np.nan, 0, 0)
             rule = f"below {margin:g}" if part.small else "above 0"
             datasets = part.datasets or ([] if claim.external else [study.data.name])
             data = data_label(study, evidence.results.acquisitions, datasets) or "none"
-            rows.append((name, part.estimand, *interval, rule, *part.judge(margin), data))
-    columns = ["claim", "estimand", *INTERVAL_COLUMNS, "rule", "verdict", "reason", "dataset"]
+            rows.append(
+                (
+                    name,
+                    part.estimand,
+                    *interval,
+                    rule,
+                    *part.judge(margin),
+                    data,
+                    claim.statement,
+                    claim.paper,
+                )
+            )
+    columns = [
+        "claim",
+        "estimand",
+        *INTERVAL_COLUMNS,
+        "rule",
+        "verdict",
+        "reason",
+        "dataset",
+        "statement",
+        "paper",
+    ]
     return pd.DataFrame(rows, columns=columns)
 
 
@@ -71,7 +99,6 @@ def ledger(evidence: Evidence, parts: pd.DataFrame) -> pd.DataFrame:
     """tables/claims.csv: each claim's headline estimate, and its verdict over all its parts."""
     table = parts.drop_duplicates("claim").rename(columns={"estimate": "ours"})
     table = table.assign(
-        paper=table.claim.map(lambda name: CLAIMS[name].paper),
         verdict=table.claim.map(parts.groupby("claim").verdict.agg(lambda verdicts: overall(list(verdicts)))),
         backbone=evidence.study.backbone.label,
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -14,7 +14,7 @@ from torchvision.transforms.v2.functional import gaussian_blur
 
 from pvlib_sam3.automatic.heads import AutomaticHead
 from pvlib_sam3.experiment.scoring import Batch
-from pvlib_sam3.experiment.training import Trainer, segmentation_loss
+from pvlib_sam3.experiment.training import Trainer
 from pvlib_sam3.recipes import Adaptation, Recipe
 from pvlib_sam3.tile import Tile
 
@@ -46,8 +46,10 @@ class Adapter(Trainer):
         self.adaptation, self.whole_tiles_only = adaptation, whole_tiles_only
         epochs = math.ceil(adaptation.steps / STEPS_PER_EPOCH)
         # With no focusing, the focal loss is cross-entropy, which leans less on doubtful labels.
-        recipe = Recipe(epochs, focal_gamma=0, focal_alpha=0.5, focal_weight=8)
-        super().__init__(head, replace(recipe, learning_rate=adaptation.learning_rate))
+        recipe = Recipe(
+            epochs, learning_rate=adaptation.learning_rate, focal_gamma=0, focal_alpha=0.5, focal_weight=8
+        )
+        super().__init__(head, recipe)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         offset = self.head.label_offset_px
@@ -75,7 +77,7 @@ class Adapter(Trainer):
         offsets_px = axes.to(self.head.device, non_blocking=True) @ self.head.label_offset_px
         logits = self.head.moved_logits(batch.features, batch.tiles[0].mask.shape, offsets_px)
         logits, mask, valid = (each.flatten(0, 1)[None] for each in (logits, batch.mask, batch.valid))
-        return segmentation_loss(logits, mask, valid, self.recipe)
+        return self.loss(logits, mask, valid, self.recipe)
 
     def before_update(self, epoch: int, index: int) -> None:
         anneal(self, ((epoch - 1) * STEPS_PER_EPOCH + index + 0.5) / self.adaptation.steps)

@@ -1,6 +1,5 @@
 """Methods with and without ground-truth boxes, on the same tiles and on imagery with no labels."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,7 +18,7 @@ from pvlib_sam3.automatic.trained import (
     training_seconds,
     training_tiles,
 )
-from pvlib_sam3.data.locate import locate_imagery
+from pvlib_sam3.data.locate import Scene
 from pvlib_sam3.data.objects import match_masks, object_boxes
 from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.tileset import MAIN_SPLITS
@@ -28,15 +27,12 @@ from pvlib_sam3.experiment.grid import chosen_phrase, run_grid
 from pvlib_sam3.experiment.plan import Run, largest_runs
 from pvlib_sam3.experiment.runs import Job, read_predictions, score_rows
 from pvlib_sam3.files import key_of
-from pvlib_sam3.mapping.installations import read_installations
-from pvlib_sam3.mapping.network import Options
-from pvlib_sam3.mapping.run import Summary, map_raster
-from pvlib_sam3.mapping.saved import saved_network
+from pvlib_sam3.interface import load
+from pvlib_sam3.method import Loss
 from pvlib_sam3.metrics import count_pixels, summarise
-from pvlib_sam3.models.card import read_card
-from pvlib_sam3.recipes import Adaptation
+from pvlib_sam3.recipes import Adaptation, marks_of
 from pvlib_sam3.results import DETECTED
-from pvlib_sam3.study import Automatic, Imagery, Study
+from pvlib_sam3.study import Automatic, Study
 from pvlib_sam3.tile import Tile
 
 OBJECT_COUNTS = ["objects_tp", "objects_fp", "objects_fn"]
@@ -81,9 +77,9 @@ def validation_ground(study: Study, automatic: Automatic) -> Validation:
     return Validation(study, {name: tiles for name, tiles in ground.items() if tiles})
 
 
-def paper_models(study: Study) -> list[Job]:
+def paper_models(study: Study, loss: Loss | None = None) -> list[Job]:
     """Filled boxes, and each pipeline's largest models on the first acquisition."""
-    return run_grid(study, largest_runs(study, chosen_phrase(study)))
+    return run_grid(study, largest_runs(study, chosen_phrase(study)), loss)
 
 
 def compare(
@@ -101,7 +97,7 @@ def compare(
     methods: list[tuple[Run, str, Sequence[np.ndarray] | np.ndarray]] = []
     for job in jobs:
         methods.append((job.run, job.key, list(read_predictions(job).values())))
-        if job.run.prompt in ("box", "hybrid"):
+        if job.run.trains and marks_of(job.run.prompt) == "boxes":
             run = replace(job.run, condition=DETECTED)
             methods.append((run, key_of(job.key, DETECTED), prompted_predictions(job, tiles, boxes)))
     for name, folder in models.items():
@@ -119,17 +115,10 @@ def compare(
     return pd.concat(frames, ignore_index=True).assign(stage="automatic")
 
 
-def map_imagery(study: Study, model: Path, imagery: Imagery) -> tuple[geopandas.GeoDataFrame, Summary]:
-    """What `pvlib-sam3 map` finds at its defaults."""
-    network = saved_network(read_card(model).over(study.backbone.checkpoint), model, study)
-    raster, _ = locate_imagery(imagery, study)
-    with tempfile.TemporaryDirectory() as scratch:
-        out = Path(scratch, "installations.gpkg")
-        # A scene is too small to repay starting workers.
-        summary = map_raster(
-            network, raster, out, study.model_copy(update={"workers": None}), Options(imagery.gsd_m)
-        )
-        return read_installations(out), summary
+def map_imagery(study: Study, model: Path, scene: Scene) -> geopandas.GeoDataFrame:
+    """What `pvlib-sam3 map` finds at its defaults. A scene is too small to repay starting workers."""
+    loaded = load(model, checkpoint=study.backbone.checkpoint, work_dir=study.work_dir, device=study.device)
+    return loaded.map(scene.path, gsd_m=scene.gsd_m)
 
 
 def poisson_rate(count: int, area_km2: float) -> dict[str, float]:

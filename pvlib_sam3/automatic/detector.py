@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import generalized_box_iou_loss, nms
+from torchvision.ops import nms
 
 from pvlib_sam3.automatic.adapt import anneal
 from pvlib_sam3.experiment.scoring import Batch, FeatureSource, batches, grouped
@@ -78,19 +78,27 @@ class DetectorTrainer(Trainer):
         self.steps_per_epoch = math.ceil(tiles / self.recipe.batch_size)
 
     def objective(self, batch: Batch) -> Tensor:
+        def on_device(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(array).to(self.head.device, non_blocking=True)
+
         logits, boxes, centres = self.head.propose(batch)
-        size = batch.tiles[0].mask.shape
         owners = [_owners(tile.boxes, centres.numpy()) for tile in batch.tiles]
-        positive = torch.from_numpy(np.stack(owners) >= 0).to(logits.device)
-        valid = batch.valid[:, *centres.long().clamp(max=size[0] - 1).flip(-1).T]
+        # Cells are picked by number, on the host: a mask on the device would have to be waited for.
+        positive = np.stack(owners) >= 0
+        columns, rows = centres.long().clamp(max=len(batch.tiles[0].mask) - 1).numpy().T
+        valid = on_device(np.stack([tile.valid[rows, columns] for tile in batch.tiles]))
         # Every object weighs the same, however many cells it covers.
         weights = np.concatenate([1 / np.bincount(own[own >= 0])[own[own >= 0]] for own in owners])
         wanted = np.concatenate(
             [tile.boxes[own[own >= 0]] for tile, own in zip(batch.tiles, owners, strict=True)]
         )
-        misfit = generalized_box_iou_loss(boxes[positive], torch.from_numpy(wanted).to(boxes))
-        placing = (misfit * torch.from_numpy(weights).to(misfit)).sum() / max(weights.sum(), 1)
-        scoring = F.binary_cross_entropy_with_logits(logits, positive.float(), valid.float(), reduction="sum")
+        misfit = _misfit(
+            boxes.flatten(0, 1).index_select(0, on_device(np.flatnonzero(positive))), on_device(wanted)
+        )
+        placing = (misfit * on_device(weights).float()).sum() / max(weights.sum(), 1)
+        scoring = F.binary_cross_entropy_with_logits(
+            logits, on_device(positive).float(), valid.float(), reduction="sum"
+        )
         return scoring / max(len(weights), 8) + 2 * placing
 
     def before_update(self, epoch: int, index: int) -> None:
@@ -99,6 +107,22 @@ class DetectorTrainer(Trainer):
 
 def _block(inputs: int, outputs: int, kernel: int) -> list[nn.Module]:
     return [nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2), nn.GroupNorm(8, outputs), nn.ReLU()]
+
+
+def _misfit(found: Tensor, wanted: Tensor) -> Tensor:
+    """One less the generalised IoU of each pair of (N, 4) boxes. torchvision's waits for the device."""
+
+    def area(low: Tensor, high: Tensor) -> Tensor:
+        sides = (high - low).clamp(min=0)
+        return sides[:, 0] * sides[:, 1]
+
+    lows, highs = (found[:, :2], wanted[:, :2]), (found[:, 2:], wanted[:, 2:])
+    shared, hull = (
+        area(torch.maximum(*lows), torch.minimum(*highs)),
+        area(torch.minimum(*lows), torch.maximum(*highs)),
+    )
+    union = area(lows[0], highs[0]) + area(lows[1], highs[1]) - shared
+    return 1 - (shared / (union + 1e-7) - (hull - union) / (hull + 1e-7))
 
 
 def _owners(boxes: np.ndarray, centres: np.ndarray) -> np.ndarray:

@@ -29,6 +29,10 @@ class AutomaticHead(Head):
     def forward(self, features: Features, boxes: Sequence[np.ndarray], size: Size) -> Tensor:
         return self.moved_logits(features, size, self.label_offset_px.expand(len(boxes), 2))
 
+    def finish(self) -> None:
+        """Ready the model for prediction alone."""
+        self.requires_grad_(False)
+
     def moved_logits(self, features: Features, size: Size, offsets_px: Tensor) -> Tensor:
         """(B, H, W) logits, each image's moved by its row of the (B, 2) offsets."""
         coarse = self.decode(features, no_boxes(len(offsets_px)), size)
@@ -53,6 +57,10 @@ class Adapted(AutomaticHead):
 
     def decode(self, features: Features, boxes: Sequence[np.ndarray], size: Size) -> Tensor:
         return self.decoder.decode(self.backbone.encode_with(self.encoder, features["images"]), boxes, size)
+
+    def finish(self) -> None:
+        super().finish()
+        self.backbone.finish(self.encoder)
 
 
 class UNet(AutomaticHead):

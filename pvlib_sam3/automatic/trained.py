@@ -2,28 +2,29 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
+from pvlib_sam3 import method
 from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.tileset import TileSet
 from pvlib_sam3.data.user_boxes import read_boxes
-from pvlib_sam3.errors import StudyError
+from pvlib_sam3.errors import CheckpointAbsent, StudyError
 from pvlib_sam3.experiment.grid import progress_bar
-from pvlib_sam3.experiment.runs import Job, backbone_identity, remembered_masks
-from pvlib_sam3.files import atomic, key_of, remembered, remove_partials, write_json
-from pvlib_sam3.models.card import MODEL_FILES, ModelCard, read_card
-from pvlib_sam3.models.checkpoints import fingerprint
+from pvlib_sam3.experiment.keys import backbone_identity, check_hardware, footing, hardware_of
+from pvlib_sam3.experiment.runs import Job, remembered_masks
+from pvlib_sam3.files import atomic_folder, key_of, remembered, work_once, write_json
+from pvlib_sam3.models.card import MODEL_FILES, ModelCard, read_card, write_card
+from pvlib_sam3.models.checkpoints import fingerprint, fingerprints
 from pvlib_sam3.recipes import SEED_PHRASE, Adaptation
 from pvlib_sam3.study import Automatic, Study
 from pvlib_sam3.tile import Tile
 
-METHOD = 1  # raise it when a change to the code changes results
 SEED = 0
 
 
@@ -31,22 +32,14 @@ def training_tiles(study: Study) -> TileSet:
     return prepare(study, study.data)[0]
 
 
-def folder_for(study: Study, *settings: Any) -> Path:
-    """Where the thing that `settings` describe is kept, if it is trained on the study's training tiles."""
-    tiles = training_tiles(study)
-    backbone = backbone_identity(study, fingerprint(study.backbone, study.work_dir))
-    digests = list(tiles.table.digest[tiles.table.split == "train"])
-    folder = study.work_dir / "automatic" / key_of(METHOD, backbone, digests, *settings)
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
 def train_automatic(study: Study, recipe: Adaptation) -> Path:
     """The folder of the model that `recipe` makes. A killed training goes on from its last checkpoint."""
-    folder = folder_for(study, asdict(recipe))
-    with FileLock(folder / ".lock"):
-        if not (folder / "model.json").exists():
-            remove_partials(folder)
+    phrase = _phrase(study, recipe)
+    code = (*method.AUTOMATIC, *(() if recipe.unet else method.model_code(study.backbone)))
+    settings = [asdict(recipe), *[phrase] * (phrase != SEED_PHRASE)]
+    folder = _folder(study, code, settings, on_backbone=not recipe.unet)
+    with work_once(folder, lambda: (folder / "model.json").exists()) as to_do:
+        if to_do:
             _train(study, recipe, folder)
     return folder
 
@@ -69,17 +62,51 @@ def predictions(study: Study, folder: Path, tiles: list[Tile]) -> np.ndarray:
     return remembered_masks(folder, [tile.pixel_digest for tile in tiles], compute)
 
 
-def check_destination(destination: Path) -> None:
-    """Run before training, so that nobody waits for a model that cannot be saved."""
+def export(study: Study, recipe: Adaptation, destination: Path) -> None:
+    """Train, and write the model into a new folder: whole, or not at all."""
     if destination.exists() and not (destination.is_dir() and not any(destination.iterdir())):
         raise StudyError(f"{destination} exists, and would be overwritten. Remove it, or name a new folder.")
-    destination.parent.mkdir(parents=True, exist_ok=True)
+    destination.parent.mkdir(parents=True, exist_ok=True)  # before anyone waits for a model with no home
+    folder = train_automatic(study, recipe)
+    with atomic_folder(destination.resolve()) as partial:
+        shutil.copyfile(folder / MODEL_FILES[0], partial / MODEL_FILES[0])
+        write_card(partial, _card(study, recipe))
 
 
-def export(folder: Path, destination: Path) -> None:
-    for name in MODEL_FILES:
-        with atomic(destination / name) as partial:
-            shutil.copyfile(folder / name, partial)
+def _folder(study: Study, code: Sequence[str], settings: list[Any], on_backbone: bool = True) -> Path:
+    """Where the thing that `settings` describe is kept, if `code` trains it on the study's training tiles."""
+    table, home = training_tiles(study).table, study.work_dir / "automatic"
+    version, digests = (
+        method.method_of(*code, *method.TRAINING, *method.SCORING),
+        list(table.digest[table.split == "train"]),
+    )
+    with suppress(
+        CheckpointAbsent
+    ):  # stored folders are keyed by the precision as typed, and every tokenizer file
+        weights = fingerprints(study.backbone, study.work_dir, download=False)[1]
+        typed = backbone_identity(study, weights, study.backbone.precision)
+        if (stored := home / key_of(version, typed, digests, *settings)).joinpath(MODEL_FILES[0]).exists():
+            return stored
+    weights = fingerprint(study.backbone, study.work_dir) if on_backbone else ""
+    precision = hardware_of(study.model_copy(update={"workers": None}))[1]
+    basis = backbone_identity(study, weights, precision) if on_backbone else precision
+    return home / key_of(version, basis, digests, *settings)
+
+
+def _phrase(study: Study, recipe: Adaptation) -> str:
+    asked = study.phrase or (study.selection and study.selection.seed_term)
+    return asked if asked and not recipe.unet else SEED_PHRASE
+
+
+def _card(study: Study, recipe: Adaptation) -> ModelCard:
+    tiles = training_tiles(study)
+    names = tiles.names("train")
+    weights = None if recipe.unet else fingerprint(study.backbone, study.work_dir)
+    return ModelCard(
+        *(study.backbone, weights, "text", _phrase(study, recipe), tiles.tile_px, tiles.gsd_m, tiles.stretch),
+        *(recipe, f"{len(names)} tiles of {tiles.label}, acquisition {tiles.acquisition}"),
+        *tiles.seen(names, study.show_imagery),
+    )
 
 
 def _train(study: Study, recipe: Adaptation, folder: Path) -> None:
@@ -89,17 +116,13 @@ def _train(study: Study, recipe: Adaptation, folder: Path) -> None:
     from pvlib_sam3.models.loading import automatic_head
     from pvlib_sam3.models.weights import save_model
 
-    tileset = training_tiles(study)
-    tiles = tileset.read_split("train")
-    weights = None if recipe.unet else fingerprint(study.backbone, study.work_dir)
-    card = ModelCard(
-        *(study.backbone, weights, "text", SEED_PHRASE, tileset.tile_px, tileset.gsd_m, tileset.stretch),
-        automatic=recipe,
-        trained_on=f"{len(tiles)} tiles of {tileset.label}, acquisition {tileset.acquisition}",
-    )
+    check_hardware(study.model_copy(update={"workers": None}), trains=not recipe.unet)
+    card, tiles = _card(study, recipe), training_tiles(study).read_split("train")
     torch.manual_seed(SEED)
     head = automatic_head(card, recipe, study.work_dir, study.device)
-    trainer = Adapter(head, recipe, whole_tiles_only=study.backbone.name == "sam3" and not recipe.unet)
+    trainer = Adapter(
+        head, recipe, whole_tiles_only=bool(study.backbone.family.fixed_features) and not recipe.unet
+    )
     with progress_bar(recipe.steps, "training") as bar:
         history = trainer.fit(tiles, head.live, SEED, folder, advance=lambda _: bar.update())
     write_json(folder / "history.json", history)
@@ -110,9 +133,11 @@ def found_boxes(study: Study, automatic: Automatic, tiles: list[Tile]) -> dict[s
     """Each tile's (N, 4) pixel boxes: the user's own if the study names a file, or else the detector's."""
     if automatic.boxes:
         return read_boxes(Path(automatic.boxes), training_tiles(study), [tile.name for tile in tiles])
-    folder = folder_for(study, "detector", automatic.detector_epochs)
+    folder = _folder(
+        study, (*method.DETECTOR, *method.model_code(study.backbone)), ["detector", automatic.detector_epochs]
+    )
     path = folder / f"boxes-{key_of([(tile.name, tile.pixel_digest) for tile in tiles])}.json"
-    with FileLock(folder / ".lock"):
+    with work_once(folder):
         found = remembered(path, lambda: _detect(study, automatic.detector_epochs, folder, tiles))
     return {name: np.array(boxes, np.float32).reshape(-1, 4) for name, boxes in found.items()}
 
@@ -125,7 +150,7 @@ def prompted_predictions(job: Job, tiles: list[Tile], boxes: Mapping[str, np.nda
         from pvlib_sam3.experiment.scoring import predict
         from pvlib_sam3.experiment.worker import feature_cache, trained_head
 
-        features = feature_cache(job.study, job.fingerprint, prompted)
+        features = feature_cache(job.study, job.footing, prompted)
         return [mask for _, mask in predict(trained_head(job, features.backbone), prompted, features)]
 
     return remembered_masks(job.folder, [tile.digest for tile in prompted], compute)
@@ -139,7 +164,7 @@ def _detect(study: Study, epochs: int, folder: Path, tiles: list[Tile]) -> dict[
     from pvlib_sam3.models.weights import read_weights, save_weights
 
     train = training_tiles(study).read_split("train")
-    features = feature_cache(study, fingerprint(study.backbone, study.work_dir), train + tiles)
+    features = feature_cache(study, footing(study.model_copy(update={"workers": None})), train + tiles)
     torch.manual_seed(SEED)
     detector = Detector(features.backbone, features(train[:1]))
     if not (folder / "weights.safetensors").exists():

@@ -18,6 +18,7 @@ from shapely import Polygon
 from pvlib_sam3.data.manifest import Acquisition, Flight, Scenes
 from pvlib_sam3.data.rasters import write_geotiff
 from pvlib_sam3.files import build_once, key_of
+from pvlib_sam3.study import Machine
 
 LOT_M = 17.0
 SAND, TRACK, TREE, PANEL = (196, 172, 136), (168, 156, 138), (72, 92, 58), (30, 46, 98)
@@ -160,6 +161,13 @@ def generate(name: str, scenes: Scenes, work_dir: Path) -> tuple[Path, list[Acqu
         )
         for flight in scenes.flights
     ]
+
+
+def example() -> tuple[Path, Path]:
+    """A generated orthophoto of 256 px to try things on, and a file of its labels."""
+    scenes = Scenes(sites=1, array_m2=12, seed=3, flights=[Flight(name="example", gsd_m=0.15)])
+    folder = generate("example", scenes, Machine().work_dir)[0] / "example"
+    return folder / "images" / "site000.tif", folder / _label_file(0)
 
 
 def _write(scenes: Scenes, folder: Path) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from pvlib_sam3.data.listing import Pair, list_pairs
 from pvlib_sam3.data.manifest import Acquisition, Dataset, Entry, Manifest, load_manifest
@@ -26,6 +27,14 @@ class Located:
         return {pair.image for pair in pairs} | {
             path for pair in pairs for files in pair.labels for path in files
         }
+
+
+class Scene(NamedTuple):
+    """Imagery to map."""
+
+    path: Path  # a file or a folder
+    label: str  # with its credit
+    gsd_m: float | None
 
 
 def locate(name: str, machine: Machine) -> Located:
@@ -61,8 +70,8 @@ def locate(name: str, machine: Machine) -> Located:
     return Located(dataset, folder.resolve(), listed)
 
 
-def locate_imagery(imagery: Imagery, machine: Machine) -> tuple[Path, str]:
-    """The file or folder to map, and its label with the credit. A whole data set gives its first image."""
+def locate_imagery(imagery: Imagery, machine: Machine) -> Scene:
+    """A whole data set gives its first image."""
     name = imagery.source
     entry = _manifest(machine).entry(name)
     label = entry.display_name(name) + (f" ({entry.credit})" if entry.credit else "")
@@ -70,13 +79,13 @@ def locate_imagery(imagery: Imagery, machine: Machine) -> tuple[Path, str]:
         located = locate(name, machine)
         if imagery.path == ".":
             _, pairs = located.acquisitions[0]
-            return pairs[0].image.resolve(), label
+            return Scene(pairs[0].image.resolve(), label, imagery.gsd_m)
         folder: Path | None = located.folder
     else:
         folder = _own_folder(name, entry, machine)
     if folder and (folder / imagery.path).exists():
-        return (folder / imagery.path).resolve(), label
-    cause = f"has no {_public(imagery.path)} in its folder." if folder and folder.is_dir() else ABSENT
+        return Scene((folder / imagery.path).resolve(), label, imagery.gsd_m)
+    cause = "lacks the `path` that the study names." if folder and folder.is_dir() else ABSENT
     raise DataAbsent(f"{entry.display_name(name)} {cause} {_remedy(name, entry)}.")
 
 

@@ -65,7 +65,7 @@ class Download(Section):
     """A zip archive."""
 
     url: str = Field(pattern=r"^https?://")
-    sha256: str | None = Field(None, pattern=r"^[0-9a-fA-F]{64}$")
+    sha256: str | None = Field(default=None, pattern=r"^[0-9a-fA-F]{64}$")
     size_bytes: PositiveInt | None = None
     inside: str = ""  # unpack only this folder of the archive
 
@@ -75,16 +75,16 @@ class Flight(Section):
 
     name: Name
     gsd_m: float = Field(ge=0.05, le=1)
-    haze: float = Field(0.0, ge=0, lt=1)
+    haze: float = Field(default=0.0, ge=0, lt=1)
     brightness: PositiveFloat = 1.0
 
 
 class Scenes(Section):
     """Generated imagery: one small orthophoto per site and flight."""
 
-    sites: int = Field(80, ge=1, le=10_000)
-    site_px: int = Field(256, ge=32, le=2048)
-    array_m2: float = Field(4.3, ge=1, le=50)  # the median area of an array
+    sites: int = Field(default=80, ge=1, le=10_000)
+    site_px: int = Field(default=256, ge=32, le=2048)
+    array_m2: float = Field(default=4.3, ge=1, le=50)  # the median area of an array
     seed: NonNegativeInt = 0
     flights: list[Flight] = Field(min_length=1)
 

@@ -27,6 +27,8 @@ READ_PX = 2048  # the side of one read, however fine the file is
 _NODATA = 256
 _ANY_CRS = "EPSG:3857"  # GDAL wants one even where nothing is reprojected
 
+Pixels = tuple[np.ndarray, np.ndarray]  # (H, W, 3) uint8 RGB, and (H, W) bool, True where there is data
+
 
 @dataclass(frozen=True)
 class Source:
@@ -98,11 +100,12 @@ def read_mosaic(sources: Sequence[Source], grid: Grid) -> tuple[np.ndarray, np.n
         if not (reached := window_on(grid, source.grid)):
             continue
         area = part_of(grid, reached)
-        left, top, right, bottom = bounds_on(source.grid, area)
-        reduction = max((right - left) / area.width, (bottom - top) / area.height)
+        piece_px = max(1, round(READ_PX / max(_reduction(source.grid, area), 1)))
         with source.open() as imagery:
-            for piece in windows(area.width, area.height, max(1, round(READ_PX / max(reduction, 1)))):
-                pixels, shown = _resample(source, imagery, part_of(area, piece), reduction > 1)
+            for piece in windows(area.width, area.height, piece_px):
+                pixels, shown = resample(
+                    partial(imagery.read, stretch=source.stretch), source.grid, part_of(area, piece)
+                )
                 rating = trust(pixels, shown) if len(sources) > 1 else shown
                 under, whose, rated = (
                     array[reached.toslices()][piece.toslices()] for array in (image, owner, best)
@@ -118,27 +121,33 @@ def source_of(raster: DatasetReader, bands: Bands | None, crs: str | None) -> So
     return Source(grid_of(raster, crs), None, _reading(Imagery(raster, bands), None))
 
 
-def _resample(source: Source, imagery: Imagery, grid: Grid, coarsen: bool) -> tuple[np.ndarray, np.ndarray]:
-    if (window := window_on(source.grid, grid)) and _same_pixels(part_of(source.grid, window), grid):
-        return imagery.read(window, source.stretch)
+def resample(read: Callable[[Window], Pixels], source: Grid, grid: Grid) -> Pixels:
+    """The pixels of `grid`, from those that `read` gives of `source`: averaged by area, or interpolated."""
+    if (window := window_on(source, grid)) and _same_pixels(part_of(source, window), grid):
+        return read(window)
     bands = np.full((3, grid.height, grid.width), _NODATA, np.uint16)
-    if window := window_on(source.grid, grid, margin_px=2):
-        pixels, valid = imagery.read(window, source.stretch)
+    if window := window_on(source, grid, margin_px=2):
+        pixels, valid = read(window)
         # rasterio takes an identity transform for a missing one, so both sides are moved off it.
         shift = Affine.identity() if grid.crs else Affine.translation(0.123, 0.123)
         reproject(
             np.where(valid, np.moveaxis(pixels, -1, 0), np.uint16(_NODATA)),
             bands,
-            src_transform=shift @ part_of(source.grid, window).transform,
-            src_crs=source.grid.crs or _ANY_CRS,
+            src_transform=shift @ part_of(source, window).transform,
+            src_crs=source.crs or _ANY_CRS,
             src_nodata=_NODATA,
             dst_transform=shift @ grid.transform,
             dst_crs=grid.crs or _ANY_CRS,
             dst_nodata=_NODATA,
-            resampling=Resampling.average if coarsen else Resampling.bilinear,
+            resampling=Resampling.average if _reduction(source, grid) > 1 else Resampling.bilinear,
         )
     valid = bands[0] != _NODATA
     return np.moveaxis(bands * valid, 0, -1).astype(np.uint8), valid
+
+
+def _reduction(source: Grid, grid: Grid) -> float:
+    left, top, right, bottom = bounds_on(source, grid)
+    return max((right - left) / grid.width, (bottom - top) / grid.height)
 
 
 def _same_pixels(one: Grid, other: Grid) -> bool:

@@ -21,7 +21,7 @@ _ENTRY = {"folder", "acquisitions", "blocks", "generate"}
 class Reading(TypedDict, total=False):
     """How to read DATA that the manifest does not describe. The keys are those of an acquisition."""
 
-    labels: Path | None
+    labels: str | Path | None
     gsd_m: float | None
     classes: list[str] | None
     class_column: str | None
@@ -72,7 +72,8 @@ def inspect_data(
 
 
 def find_data(data: str, machine: Machine, reading: Reading) -> Located:
-    path, labels = Path(data).expanduser(), reading.get("labels")
+    path, named = Path(data).expanduser(), reading.get("labels")
+    labels = Path(named).expanduser() if named else None
     given = {name: value for name, value in reading.items() if value not in (None, []) and value is not False}
     known = load_manifest(machine.manifest).datasets if machine.manifest.is_file() else {}
     if data in known and not labels:

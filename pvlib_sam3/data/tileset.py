@@ -70,6 +70,12 @@ class TileSet:
             ) from error
         return tile
 
+    def seen(self, names: Iterable[str], with_places: bool) -> tuple[list[str], list[list[float]]]:
+        """A model card's `seen_pixels` and `seen_ground`, for a training on these tiles."""
+        rows = self.table[self.table.tile.isin(list(names))]
+        places = rows[["west", "south", "east", "north"]].dropna().round(7).to_numpy().tolist()
+        return sorted({*rows.pixel_digest, *rows.origin_digest}), places if with_places else []
+
     def read_split(self, split: str) -> list[Tile]:
         return [self.read(name) for name in self.names(split)]
 

@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,6 @@ from scipy import ndimage
 from pvlib_sam3.data.objects import label_objects
 from pvlib_sam3.experiment.runs import Job, collect, read_predictions
 from pvlib_sam3.metrics import sort_pixels
-from pvlib_sam3.results import example_tiles
 from pvlib_sam3.study import Controls
 from pvlib_sam3.tile import Tile
 
@@ -82,14 +80,3 @@ def object_scores(jobs: Sequence[Job]) -> pd.DataFrame:
     objects = pd.DataFrame(rows, columns=["run", "tile", "tp", "fp", "fn"])
     objects["area_m2"] = (objects.tp + objects.fn) * tiles.gsd_m**2
     return collect(jobs)[0].drop(columns=["tp", "fp", "fn"]).merge(objects, on=["run", "tile"])
-
-
-def gallery_entries(jobs: Sequence[Job], scores: pd.DataFrame) -> list[dict[str, Any]]:
-    """The best, median and worst test tiles with their pixels, for `save_gallery`."""
-    by_key, entries = {job.key: job for job in jobs}, []
-    for run, examples in example_tiles(scores).groupby("run", sort=False):
-        masks = read_predictions(by_key[run])
-        for example in examples.to_dict("records"):
-            tile = by_key[run].tiles.read(example["tile"])
-            entries.append(example | {"image": tile.image, "mask": tile.mask, "predicted": masks[tile.name]})
-    return entries

@@ -6,21 +6,18 @@ from datetime import timedelta
 
 import pandas as pd
 
+from pvlib_sam3.data.splits import lacks_intervals
 from pvlib_sam3.errors import CheckpointAbsent, DataAbsent
 from pvlib_sam3.experiment import plan
 from pvlib_sam3.experiment.grid import winner
+from pvlib_sam3.experiment.keys import Footing, footing
 from pvlib_sam3.experiment.phrases import known_candidates
 from pvlib_sam3.experiment.plan import Run
 from pvlib_sam3.experiment.runs import Job, bind, cost, is_done, read_record, region_split, tile_steps
-from pvlib_sam3.models.checkpoints import fingerprint
 from pvlib_sam3.recipes import SEED_PHRASE
 from pvlib_sam3.study import Study
 
-# Sizes for the published checkpoints.
-MODEL_GB = {"sam3": 0.042, "sam2": 0.017}
-TEXT_ENCODER_GB = 1.42
-SAM3_FEATURES_PER_TILE = 72 * 72 * (1024 + 256 + 256)
-SAM2_FEATURES_PER_INPUT_PIXEL = 4
+FEATURES_PER_INPUT_PIXEL = 4  # where the input size follows the tile
 
 
 @dataclass(frozen=True)
@@ -50,21 +47,25 @@ def forecast(study: Study) -> str:
     ]
     if study.automatic:
         lines.append("The automatic models and the detector of notebook 08 are not counted.")
-    return "\n".join(lines + list(dict.fromkeys(stage.note for stage in stages if stage.note)))
+    tilesets = dict.fromkeys(job.tiles for stage in stages for job in stage.jobs.values())
+    notes = [stage.note for stage in stages] + [
+        lacks_intervals(t) for t in tilesets if t.origin == t.acquisition
+    ]
+    return "\n".join(lines + list(dict.fromkeys(filter(None, notes))))
 
 
 def plan_stages(study: Study) -> list[Stage]:
     try:
-        weights = fingerprint(study.backbone, study.work_dir, download=False)
+        here = footing(study, download=False)
     except CheckpointAbsent:
-        weights = "not fetched yet"
+        here = Footing("not fetched yet", "")
 
     def stage(name: str, runs: list[Run]) -> Stage:
         sources = [run.source for run in runs if run.source and run.source not in planned]
         runs = list(dict.fromkeys(sources + runs))
         planned.update(runs)
         try:
-            return Stage(name, runs, dict(zip(runs, bind(study, runs, weights), strict=True)))
+            return Stage(name, runs, dict(zip(runs, bind(study, runs, here), strict=True)))
         except DataAbsent as error:
             return Stage(name, runs, {}, str(error))
 
@@ -99,16 +100,15 @@ def _row(study: Study, stage: Stage) -> dict[str, object]:
 
 
 def _models_gb(study: Study, runs: Sequence[Run]) -> float:
-    encoders = plan.keeping_text_encoder(study, runs)
-    return sum(run.trains for run in runs) * MODEL_GB[study.backbone.name] + len(encoders) * TEXT_ENCODER_GB
+    family, encoders = study.backbone.family, plan.keeping_text_encoder(study, runs)
+    return sum(run.trains for run in runs) * family.model_gb + len(encoders) * family.text_encoder_gb
 
 
 def _features_gb(study: Study, run: Run, job: Job | None) -> float:
     """For every tile of the run's acquisition, in half precision unless fp32 is asked for."""
     tile_px = job.tiles.tile_px if job else study.design(run.dataset).tile_px
-    values = SAM3_FEATURES_PER_TILE
-    if study.backbone.name == "sam2":
-        values = SAM2_FEATURES_PER_INPUT_PIXEL * study.backbone.sam2_input_px(tile_px) ** 2
+    backbone = study.backbone
+    values = backbone.family.fixed_features or FEATURES_PER_INPUT_PIXEL * backbone.input_px_for(tile_px) ** 2
     split = region_split(study, run)
     return (
         (split.train + split.validation + split.test)

@@ -1,35 +1,42 @@
 """Running a study's stages to completion, skipping the runs that are done."""
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tqdm import tqdm
 
 from pvlib_sam3.analysis.effects import phrase_scores
 from pvlib_sam3.data.prepare import prepare
+from pvlib_sam3.data.splits import lacks_intervals
 from pvlib_sam3.data.tileset import TileSet
 from pvlib_sam3.errors import DataAbsent
+from pvlib_sam3.experiment.keys import Footing, check_hardware, footing
 from pvlib_sam3.experiment.phrases import kept_phrases
 from pvlib_sam3.experiment.plan import Run, grid_runs, selection_runs
 from pvlib_sam3.experiment.runs import Job, bind, collect, cost, is_done, with_sources
-from pvlib_sam3.models.checkpoints import fingerprint
+from pvlib_sam3.method import Loss, loss_of
 from pvlib_sam3.recipes import SEED_PHRASE
 from pvlib_sam3.study import Study
 
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left"
 
 
-def run_grid(study: Study, runs: Sequence[Run]) -> list[Job]:
-    """The finished jobs, in the order of `runs`. With nothing left to do, not even torch is imported."""
+def run_grid(study: Study, runs: Sequence[Run], loss: Callable | Loss | None = None) -> list[Job]:
+    """The finished jobs, in the order of `runs`. With nothing left to do, no model is loaded.
+
+    `loss(logits, mask, valid, recipe)` stands in for `segmentation_loss`, and a changed one makes new runs.
+    """
     if not runs:
         return []
-    jobs = bind(study, runs, fingerprint(study.backbone, study.work_dir))
+    jobs = bind(study, runs, footing(study), loss_of(loss))
     pending = [job for job in with_sources([job for job in jobs if not is_done(job)]) if not is_done(job)]
     if not pending:
         return jobs
+    check_hardware(study, any(job.run.trains for job in pending))
     with progress_bar(sum(cost(study, job.run) for job in pending), f"0/{len(pending)} runs") as bar:
         if study.workers:
-            finished = _execute_on_cluster(pending, study.workers)
+            finished = _execute_on_cluster(pending, study.workers, study.device)
         else:
             finished = _execute_here(pending, bar)
         spent = 0
@@ -80,16 +87,27 @@ def external_sets(study: Study) -> tuple[dict[str, list[TileSet]], dict[str, str
     return present, absent
 
 
-def check_designs(study: Study) -> None:
-    """Raise now what an external set or a grid would raise only after hours of training."""
-    _, absent = external_sets(study)
+def check_study(study: Study) -> list[str]:
+    """Raise now what would be raised only after hours of training, and say what computes.
+
+    Returns a sentence, with the remedy, for each data set whose test can give no interval.
+    """
+    present, absent = external_sets(study)
     for design in study.designs:
         runs = grid_runs(study, design, SEED_PHRASE)
         if design.name not in absent:
-            bind(study, runs, fingerprint="")  # which refuses a transfer source that leaks
+            bind(study, runs, Footing("", ""))  # which refuses a transfer source that leaks
+    tilesets = [tiles for each in (prepare(study, study.data), *present.values()) for tiles in each]
+    notes = [
+        note for tiles in tilesets if tiles.origin == tiles.acquisition and (note := lacks_intervals(tiles))
+    ]
+    for note in notes:
+        print(note, file=sys.stderr)
+    check_hardware(study, trains=False)
+    return notes
 
 
-def _execute_on_cluster(jobs: Sequence[Job], workers: int | str) -> Iterator[Job]:
+def _execute_on_cluster(jobs: Sequence[Job], workers: int | str, device: str) -> Iterator[Job]:
     """Yield each job as it finishes. `jobs` lists sources first.
 
     Earlier jobs get higher priority, so the workers pass through the acquisitions together: they share
@@ -97,7 +115,7 @@ def _execute_on_cluster(jobs: Sequence[Job], workers: int | str) -> Iterator[Job
     """
     from pvlib_sam3.cluster import as_finished, connect  # Dask is an extra
 
-    with connect(workers) as client:
+    with connect(workers, device) as client:
         futures: dict[str, Any] = {}
         for position, job in enumerate(jobs):
             source = futures.get(job.source.key) if job.source else None

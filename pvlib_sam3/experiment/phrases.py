@@ -1,10 +1,7 @@
 """The phrases that prompt selection trains: the seed term and its paraphrases, aligned with Wikidata."""
 
 import re
-import time
 from collections.abc import Iterable
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +9,8 @@ from urllib.parse import quote
 
 import pandas as pd
 import requests
+from requests.adapters import HTTPAdapter
+from urllib3.util import Retry
 
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.files import key_of, remembered, write_json
@@ -43,7 +42,7 @@ MAX_WORDS = 4
 PAGE_SIZE = 50  # the server's default is 7
 MAX_PAGES = 3  # exact matches come first, so later pages hold only longer names
 ATTEMPTS = 4
-MAX_WAIT_S = 60.0
+MAX_WAIT_S = 60
 _REMEDY = "Try again later, or remove selection.wikidata_contact to run without the check."
 
 
@@ -204,36 +203,20 @@ def singular(phrase: str) -> str:
 
 
 def _search(term: str, offset: int, url: str, contact: str) -> dict[str, Any]:
-    query = {"action": "wbsearchentities", "format": "json", "language": "en", "type": "item", "maxlag": "5"}
+    query = {"action": "wbsearchentities", "format": "json", "language": "en", "type": "item"}
     query |= {"search": term, "limit": str(PAGE_SIZE), "continue": str(offset)}
     headers = {"User-Agent": f"pvlib-sam3 ({quote(contact, safe='@:/+~ ')})"}
-    for attempt in range(1, ATTEMPTS + 1):
-        try:
-            reply = requests.get(url, params=query, headers=headers, timeout=30)
-            if reply.status_code not in (429, 503):
-                reply.raise_for_status()
-                body = reply.json()
-                if isinstance(body, dict) and isinstance(body.get("search"), list):
-                    return body
-                # Errors come with HTTP 200. `maxlag` means that the servers are behind: wait, as for 429.
-                problem = body.get("error", {}) if isinstance(body, dict) else {}
-                if problem.get("code") != "maxlag":
-                    cause = problem.get("info", "its reply holds no results")
-                    raise StudyError(f"Wikidata refused the search for {term!r}: {cause}. {_REMEDY}")
-        except requests.RequestException as error:
-            raise StudyError(f"Cannot search Wikidata at {url}: {error}. {_REMEDY}") from error
-        wait_s = _retry_after(reply.headers.get("Retry-After", ""))
-        if attempt == ATTEMPTS or wait_s > MAX_WAIT_S:
-            break
-        time.sleep(wait_s)
-    raise StudyError(f"Wikidata is busy. {_REMEDY}")
-
-
-def _retry_after(header: str) -> float:
-    """Seconds to wait, from a header that holds seconds, a date or nothing."""
-    if header.strip().isdecimal():
-        return float(header)
+    retry = Retry(ATTEMPTS - 1, status_forcelist=(429, 503), backoff_factor=1, retry_after_max=MAX_WAIT_S)
     try:
-        return max(0.0, (parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds())
-    except (TypeError, ValueError):
-        return 5.0
+        with requests.Session() as session:
+            session.mount(url, HTTPAdapter(max_retries=retry))
+            (reply := session.get(url, params=query, headers=headers, timeout=30)).raise_for_status()
+            body = reply.json()
+    except requests.RequestException as error:
+        raise StudyError(f"Cannot search Wikidata at {url}: {error}. {_REMEDY}") from error
+    if isinstance(body, dict) and isinstance(body.get("search"), list):
+        return body
+    problem = body.get("error", {}) if isinstance(body, dict) else {}  # errors come with HTTP 200
+    raise StudyError(
+        f"Wikidata refused the search for {term!r}: {problem.get('info', 'no results')}. {_REMEDY}"
+    )

@@ -6,10 +6,12 @@ from itertools import product
 
 from pvlib_sam3.data.manifest import acquisition_names
 from pvlib_sam3.errors import StudyError
+from pvlib_sam3.recipes import marks_of, reads_text
 from pvlib_sam3.results import FILLED_BOXES
 from pvlib_sam3.study import Design, Reduced, Study
 
-BOX_CONDITIONS = ("loosened", "shifted", "missing", "spurious")
+# Each way of spoiling boxes, and the setting of `controls` that says how far.
+BOX_CONDITIONS = {"loosened": "loosen", "shifted": "shift", "missing": "missing", "spurious": "spurious"}
 UNRELATED_PHRASE = "unrelated_phrase"
 
 
@@ -56,10 +58,9 @@ def grid_runs(study: Study, design: Design, phrase: str) -> list[Run]:
         sizes, seeds = _sizes_and_seeds(design, acquisition)
         source = _source(study, design, acquisition)
         for prompt, regime in product(dict.fromkeys(study.prompts), dict.fromkeys(design.regimes)):
-            run = Run(design.name, acquisition, prompt, "" if prompt == "box" else phrase, regime)
+            run = Run(design.name, acquisition, prompt, phrase if reads_text(prompt) else "", regime)
             if regime == "zero_shot":
-                # SAM 2.1's phrase token means nothing until it is trained.
-                runs += [run] if prompt == "box" or study.backbone.name == "sam3" else []
+                runs += [run] if prompt in study.backbone.prompts(trained=False) else []
             elif regime == "independent":
                 runs += [replace(run, n_train=n_train, seed=seed) for seed, n_train in product(seeds, sizes)]
             elif source:
@@ -86,15 +87,17 @@ def control_runs(study: Study, phrase: str) -> list[Run]:
     """`largest_runs` again, under exact and spoiled prompts."""
     controls = []
     for run in largest_runs(study, phrase) if study.controls else []:
-        spoiled = [*BOX_CONDITIONS * (run.prompt != "text"), *[UNRELATED_PHRASE] * bool(run.phrase)]
+        spoiled = [*BOX_CONDITIONS] * (marks_of(run.prompt) == "boxes") + [UNRELATED_PHRASE] * bool(
+            run.phrase
+        )
         source = run if run.trains else None
         controls += [replace(run, source=source, condition=condition) for condition in ("exact", *spoiled)]
     return controls
 
 
 def keeping_text_encoder(study: Study, runs: Sequence[Run]) -> set[Run]:
-    """Those of `runs` that save SAM3's trained text encoder: on request, or because a later run uses it."""
-    trained = {run for run in runs if study.backbone.name == "sam3" and run.trains and run.prompt != "box"}
+    """Those of `runs` that save their trained text encoder: on request, or because a later run uses it."""
+    trained = {run for run in runs if study.backbone.family.text_encoder_gb and run.trains and run.phrase}
     if study.keep_text_encoder:
         return trained
     later = []

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -10,16 +11,19 @@ from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
+from safetensors import SafetensorError, safe_open
 
 from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.splits import check_no_leak
 from pvlib_sam3.data.tileset import TileSet
 from pvlib_sam3.errors import StudyError, check_format
+from pvlib_sam3.experiment.keys import Footing, backbone_identity, bearing, code_of, stored_runs
 from pvlib_sam3.experiment.plan import UNRELATED_PHRASE, Run, keeping_text_encoder
 from pvlib_sam3.files import atomic, key_of, write_json
+from pvlib_sam3.method import Loss, method_of
+from pvlib_sam3.models.card import MODEL_FILES
 from pvlib_sam3.study import Split, Study
 
-METHOD = 1  # raise it when a change to the code changes results, so that no earlier record is reused
 SCORING_COST = 1 / 3  # of a training step on the same tile
 
 FORMAT = 1
@@ -29,7 +33,8 @@ FORMAT = 1
 class Job:
     run: Run
     study: Study
-    fingerprint: str
+    footing: Footing
+    loss: Loss | None  # in place of the package's
     tiles: TileSet
     train: list[str]
     validation: list[str]
@@ -37,7 +42,7 @@ class Job:
     source: "Job | None"
     keep_text_encoder: bool
     settings: dict[str, Any]
-    key: str
+    key: str  # names its folder
 
     @property
     def folder(self) -> Path:
@@ -57,7 +62,7 @@ class Job:
         return self.run.phrase
 
 
-def bind(study: Study, runs: Sequence[Run], fingerprint: str) -> list[Job]:
+def bind(study: Study, runs: Sequence[Run], footing: Footing, loss: Loss | None = None) -> list[Job]:
     """One job a run, in order. Prepares the tiles if that is still to do."""
 
     @cache
@@ -69,7 +74,12 @@ def bind(study: Study, runs: Sequence[Run], fingerprint: str) -> list[Job]:
         return dict(zip(tiles.table.tile, tiles.table.digest, strict=True))
 
     keepers = keeping_text_encoder(study, [*runs, *(run.source for run in runs if run.source)])
-    names_in, no_leak = cache(TileSet.names), cache(check_no_leak)
+    names_in, no_leak, method_in = cache(TileSet.names), cache(check_no_leak), cache(method_of)
+    stored, stored_keys, keys = stored_runs(study.work_dir), dict[Run, str](), dict[Run, str]()
+    shared = {
+        "backbone": backbone_identity(study, footing.weights, footing.precision),
+        "controls": study.controls and study.controls.model_dump(),
+    }
 
     @cache
     def job(run: Run) -> Job:
@@ -80,28 +90,43 @@ def bind(study: Study, runs: Sequence[Run], fingerprint: str) -> list[Job]:
         train = tiles.subset(f"{run.region}train", run.n_train, run.seed) if run.trains else []
         validation = names_in(tiles, f"{run.region}validation") if run.trains else []
         test = names_in(tiles, f"{run.region}test")
-        keep = run in keepers
-        settings = {name: value for name, value in vars(run).items() if name != "source"} | {
-            "method": METHOD,
-            "backbone": backbone_identity(study, fingerprint),
-            "training": asdict(study.training) if run.trains else None,
-            "controls": study.controls.model_dump() if study.controls and run.condition else None,
-            "source": source.key if source else None,
-            "keep_text_encoder": keep,
-            "tiles": key_of(
-                *([digests(tiles)[name] for name in names] for names in (train, validation, test))
-            ),
-        }
+        own_loss = loss if run.trains else None
+        settings = bearing(
+            vars(run)
+            | shared
+            | {
+                "method": method_in(*code_of(study, run)),
+                "training": asdict(study.training) if run.trains else None,
+                "source": run.source and keys[run.source],
+                "tiles": key_of(
+                    *([digests(tiles)[name] for name in names] for names in (train, validation, test))
+                ),
+            }
+            | ({"loss": own_loss.key} if own_loss else {})
+        )
+        key = keys[run] = key_of(settings)
+        if stored:
+            backbone = settings["backbone"] and settings["backbone"] | {"checkpoint": footing.stored_weights}
+            stored_keys[run] = key_of(
+                settings | {"backbone": backbone, "source": run.source and stored_keys[run.source]}
+            )
+            key = stored.get(stored_keys[run], key)
         return Job(
-            run, study, fingerprint, tiles, train, validation, test, source, keep, settings, key_of(settings)
+            run,
+            study,
+            footing,
+            own_loss,
+            tiles,
+            train,
+            validation,
+            test,
+            source,
+            run in keepers,
+            settings,
+            key,
         )
 
     return [job(run) for run in runs]
-
-
-def backbone_identity(study: Study, fingerprint: str) -> dict[str, Any]:
-    """The backbone's settings with its weights named by content, so that moving them changes no key."""
-    return asdict(study.backbone) | {"checkpoint": fingerprint, "text_encoder": None}
 
 
 def with_sources(jobs: Sequence[Job]) -> list[Job]:
@@ -132,7 +157,16 @@ def cost(study: Study, run: Run) -> int:
 def is_done(job: Job) -> bool:
     """The record is written last, so its presence means that the rest is whole."""
     needed = ["record.json", "predictions.npz", *["model/model.json"] * job.run.trains]
-    return all((job.folder / name).exists() for name in needed)
+    if not all((job.folder / name).exists() for name in needed):
+        return False
+    if not job.keep_text_encoder:
+        return True
+    with (
+        suppress(OSError, SafetensorError),
+        safe_open(job.folder / "model" / MODEL_FILES[0], "np") as weights,
+    ):
+        return any(name.startswith("text_encoder.") for name in weights.keys())  # noqa: SIM118
+    return False
 
 
 def write_record(job: Job, record: dict[str, Any], predictions: Mapping[str, np.ndarray]) -> None:

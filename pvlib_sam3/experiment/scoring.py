@@ -28,12 +28,12 @@ class Batch:
     valid: Tensor
 
     def logits(self, head: Head) -> Tensor:
-        return head(self.features, [tile.boxes for tile in self.tiles], self.tiles[0].mask.shape)
+        return head(self.features, head.marks(self.tiles), self.tiles[0].mask.shape)
 
 
 def batches(groups: Iterable[list[Tile]], source: FeatureSource, device: torch.device) -> Iterator[Batch]:
     """A batch for each group of tiles, in order. For a GPU, threads load ahead into pinned memory."""
-    on_gpu = device.type == "cuda"
+    on_gpu = device.type != "cpu"
 
     def load(group: list[Tile]) -> tuple[list[Tile], dict[str, Tensor]]:
         tensors = source(group) | {
@@ -41,7 +41,8 @@ def batches(groups: Iterable[list[Tile]], source: FeatureSource, device: torch.d
             for name in ("mask", "valid")
         }
         return group, {
-            name: each.pin_memory() if on_gpu and each.is_cpu else each for name, each in tensors.items()
+            name: each.pin_memory() if device.type == "cuda" and each.is_cpu else each
+            for name, each in tensors.items()
         }
 
     for group, tensors in prefetched(load, groups) if on_gpu else map(load, groups):

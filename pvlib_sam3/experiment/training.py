@@ -28,14 +28,12 @@ MAX_SAVING_SHARE = 0.05  # SAM3's state is 4 GB
 
 
 def segmentation_loss(logits: Tensor, mask: Tensor, valid: Tensor, recipe: Recipe) -> Tensor:
-    """The mean over tiles. All three are (B, H, W); `mask` and `valid` are bool.
-
-    Smoothing by one pixel keeps Dice finite on an empty tile, where it still punishes false alarms.
-    """
+    """Focal plus Dice loss, averaged over tiles. All three are (B, H, W); `mask` and `valid` are bool."""
     target = (mask & valid).float()
     focal = sigmoid_focal_loss(logits, target, recipe.focal_alpha, recipe.focal_gamma)
     focal = (focal * valid).sum((1, 2)) / valid.sum((1, 2)).clamp(min=1)
     probability = logits.sigmoid() * valid
+    # Smoothing by one pixel keeps Dice finite on an empty tile, where it still punishes false alarms.
     dice = 1 - (2 * (probability * target).sum((1, 2)) + 1) / ((probability + target).sum((1, 2)) + 1)
     return (recipe.focal_weight * focal + recipe.dice_weight * dice).mean()
 
@@ -46,9 +44,8 @@ class Trainer:
     As it stands this is the paper's recipe. Other recipes override the four methods before `step`.
     """
 
-    def __init__(self, head: Head, recipe: Recipe) -> None:
-        self.head = head
-        self.recipe = recipe
+    def __init__(self, head: Head, recipe: Recipe, loss: Callable[..., Tensor] | None = None) -> None:
+        self.head, self.recipe, self.loss = head, recipe, loss or segmentation_loss
         self.optimiser = torch.optim.Adam(self.parameter_groups(), recipe.learning_rate, fused=True)
         self.scaler = torch.amp.GradScaler(head.device.type, enabled=head.dtype == torch.float16)
 
@@ -60,7 +57,7 @@ class Trainer:
         return grouped([tiles[index] for index in generator.permutation(len(tiles))], self.recipe.batch_size)
 
     def objective(self, batch: Batch) -> Tensor:
-        return segmentation_loss(batch.logits(self.head), batch.mask, batch.valid, self.recipe)
+        return self.loss(batch.logits(self.head), batch.mask, batch.valid, self.recipe)
 
     def before_update(self, epoch: int, index: int) -> None:
         """Called with the gradients in place, for the `index`th batch of an epoch."""
@@ -152,7 +149,8 @@ class Checkpoint:
         self.head.restore(parts.pop("head"))
         moments = {int(index): each for index, each in parts.items()}
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
-        self.scaler.load_state_dict(notes["scaler"])
+        if notes["scaler"]:  # only fp16 has one
+            self.scaler.load_state_dict(notes["scaler"])
         return notes["history"]
 
     def offer(self, history: dict[str, Any]) -> None:

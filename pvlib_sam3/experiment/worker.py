@@ -4,21 +4,23 @@ import platform
 import threading
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache, lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
 
 import torch
-from filelock import FileLock
 
 from pvlib_sam3.data.tileset import TileSet
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.experiment.controls import filled_boxes, spoil
+from pvlib_sam3.experiment.keys import Footing, code_of
 from pvlib_sam3.experiment.runs import Job, is_done, write_record
 from pvlib_sam3.experiment.scoring import predict
 from pvlib_sam3.experiment.training import Trainer
-from pvlib_sam3.files import remove_partials
+from pvlib_sam3.files import work_once
+from pvlib_sam3.method import method_of
 from pvlib_sam3.metrics import count_pixels
 from pvlib_sam3.models.backbone import Backbone, Head
 from pvlib_sam3.models.cache import FeatureCache
@@ -26,7 +28,7 @@ from pvlib_sam3.models.card import ModelCard
 from pvlib_sam3.models.checkpoints import fingerprint
 from pvlib_sam3.models.loading import load_backbone
 from pvlib_sam3.models.weights import read_weights, save_model
-from pvlib_sam3.recipes import BackboneSettings, Prompt
+from pvlib_sam3.recipes import BackboneSettings
 from pvlib_sam3.results import FILLED_BOXES
 from pvlib_sam3.study import Study
 from pvlib_sam3.tile import Tile
@@ -36,12 +38,14 @@ _ONE_AT_A_TIME = threading.Lock()  # a worker's threads would share torch's rand
 
 def execute(job: Job, advance: Callable[[int], object] = int) -> None:
     """Train and score `job` and write its record, unless another process has just done so."""
-    job.folder.mkdir(parents=True, exist_ok=True)
-    with _ONE_AT_A_TIME, FileLock(job.folder / ".lock"):
-        if is_done(job):
+    with _ONE_AT_A_TIME, work_once(job.folder, lambda: is_done(job)) as to_do:
+        if not to_do:
             return
-        remove_partials(job.folder)
         study, run = job.study, job.run
+        if method_of(*code_of(study, run)) != job.settings["method"]:
+            raise StudyError("This worker's pvlib-sam3 differs from the one the runs were planned with.")
+        for outdated in [job.folder / "record.json", *job.folder.glob("masks-*")]:
+            outdated.unlink(missing_ok=True)
         test = _tiles(job, job.test)
         if run.condition and study.controls:
             test = [spoil(tile, run.condition, study.controls, run.seed) for tile in test]
@@ -49,7 +53,7 @@ def execute(job: Job, advance: Callable[[int], object] = int) -> None:
         if run.prompt == FILLED_BOXES:
             predictions = [(tile, filled_boxes(tile)) for tile in test]
         else:
-            features = feature_cache(study, job.fingerprint, _tiles(job, job.train + job.validation) + test)
+            features = feature_cache(study, job.footing, _tiles(job, job.train + job.validation) + test)
             head = _starting_head(job, features.backbone)
             if run.trains:
                 record |= _train(job, head, features, advance)
@@ -64,31 +68,47 @@ def execute(job: Job, advance: Callable[[int], object] = int) -> None:
         write_record(job, record, {tile.name: mask for tile, mask in predictions})
 
 
-def feature_cache(study: Study, weights: str, tiles: Iterable[Tile]) -> FeatureCache:
-    """The study's cache over the backbone with that fingerprint, with room kept for `tiles`."""
-    backbone = _backbone(study.backbone, weights, study.work_dir, study.device, study.compile)
-    features = FeatureCache(backbone, weights, study.work_dir / "features", study.cache_gb)
+def feature_cache(study: Study, footing: Footing, tiles: Iterable[Tile]) -> FeatureCache:
+    """The study's cache over its backbone, with room kept for `tiles`."""
+    settings = replace(study.backbone, precision=cast(Any, footing.precision))
+    backbone = _backbone(settings, footing.weights, study.work_dir, study.device, study.compile)
+    features = FeatureCache(backbone, footing.weights, study.work_dir / "features", study.cache_gb)
     features.reserve(tiles)
     return features
 
 
 def trained_head(job: Job, backbone: Backbone) -> Head:
-    return backbone.head(cast(Prompt, job.run.prompt), job.phrase, read_weights(job.folder / "model"))
+    return backbone.head(job.run.prompt, job.phrase, read_weights(job.folder / "model"))
 
 
 def _starting_head(job: Job, backbone: Backbone) -> Head:
     torch.manual_seed(job.run.seed)
     weights = read_weights(job.source.folder / "model") if job.source else None
-    return backbone.head(cast(Prompt, job.run.prompt), job.phrase, weights)
+    return backbone.head(job.run.prompt, job.phrase, weights)
 
 
 def _train(job: Job, head: Head, features: FeatureCache, advance: Callable[[int], object]) -> dict[str, Any]:
     study, tiles = job.study, job.tiles
-    history = Trainer(head, study.training).fit(
+    history = Trainer(head, study.training, job.loss.function() if job.loss else None).fit(
         _tiles(job, job.train), features, job.run.seed, job.folder, _tiles(job, job.validation), advance
     )
+    pixels, ground = tiles.seen(job.train, study.show_imagery)
+    if job.source:
+        source_pixels, source_ground = job.source.tiles.seen(job.source.train, study.show_imagery)
+        pixels, ground = pixels + source_pixels, ground + source_ground
     card = ModelCard(
-        study.backbone, job.fingerprint, head.prompt, head.phrase, tiles.tile_px, tiles.gsd_m, tiles.stretch
+        *(
+            study.backbone,
+            job.footing.weights,
+            head.prompt,
+            head.phrase,
+            tiles.tile_px,
+            tiles.gsd_m,
+            tiles.stretch,
+        ),
+        trained_on=f"{len(job.train)} tiles of {tiles.label}, acquisition {tiles.acquisition}",
+        seen_pixels=pixels,
+        seen_ground=ground,
     )
     save_model(job.folder / "model", card, head.weights(job.keep_text_encoder))
     return history

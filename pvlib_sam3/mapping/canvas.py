@@ -32,7 +32,10 @@ def lay_canvases(sources: Sequence[Source], model_m: float | None, stated_m: flo
     groups: dict[int, list[Source]] = {}
     for source, group in zip(sources, _touching([source.grid for source in sources]), strict=True):
         groups.setdefault(group, []).append(source)
-    return [_canvas(group, model_m, stated_m) for group in groups.values()]
+    return [
+        Canvas(*canvas_grid([source.grid for source in group], model_m, stated_m), tuple(group))
+        for group in groups.values()
+    ]
 
 
 def _touching(grids: Sequence[Grid]) -> np.ndarray:
@@ -44,8 +47,9 @@ def _touching(grids: Sequence[Grid]) -> np.ndarray:
     return linked_groups(len(grids), shapely.STRtree(outlines).query(outlines, "dwithin", reach).T)
 
 
-def _canvas(sources: Sequence[Source], model_m: float | None, stated_m: float | None) -> Canvas:
-    sizes_m = {source.grid: gsd_of(source.grid, stated_m) for source in sources}
+def canvas_grid(grids: Sequence[Grid], model_m: float | None, stated_m: float | None) -> tuple[Grid, float]:
+    """The grid that covers `grids` in the model's pixels, and their size in metres."""
+    sizes_m = {grid: gsd_of(grid, stated_m) for grid in grids}
     finest, own_m = min(sizes_m.items(), key=lambda item: item[1])
     gsd_m = model_m or own_m
     for grid, size_m in sizes_m.items():
@@ -67,7 +71,7 @@ def _canvas(sources: Sequence[Source], model_m: float | None, stated_m: float | 
             f"The ground around {finest.path} is {width:,.0f} by {height:,.0f} px at {gsd_m:g} m, and the "
             f"limit is {MAX_SIDE_PX:,} px a side. Check the pixel size, or map it in parts."
         )
-    return Canvas(part_of(scaled, Window(*map(int, (*start, width, height)))), gsd_m, tuple(sources))
+    return part_of(scaled, Window(*map(int, (*start, width, height)))), gsd_m
 
 
 def _aspect(grid: Grid) -> float:

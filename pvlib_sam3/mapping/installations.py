@@ -19,7 +19,7 @@ from rasterio.windows import Window
 from pvlib_sam3.data.ground import LON_LAT, outline_in, transformed
 from pvlib_sam3.data.objects import label_objects, linked_groups
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.files import atomic
+from pvlib_sam3.files import users_file
 from pvlib_sam3.mapping.canvas import Canvas
 
 THRESHOLD = 0.5
@@ -97,7 +97,7 @@ def driver_for(path: Path, crs: str | None) -> str:
     return driver
 
 
-def write_installations(table: geopandas.GeoDataFrame, path: Path) -> None:
+def write_installations(table: geopandas.GeoDataFrame, path: Path, work_dir: Path) -> None:
     """The file is encoded in memory, because GDAL can miss a full disk."""
     driver, encoded = driver_for(path, table.crs), io.BytesIO()
     if driver == "GeoJSON":
@@ -109,7 +109,7 @@ def write_installations(table: geopandas.GeoDataFrame, path: Path) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "'crs' was not provided")
             table.to_file(encoded, driver=driver, layer="installations")
-    with atomic(path) as partial:
+    with users_file(path, work_dir) as partial:
         partial.write_bytes(encoded.getbuffer())
 
 

@@ -1,6 +1,5 @@
 """The probabilities of a canvas as one Cloud Optimized GeoTIFF."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,24 +9,21 @@ import rasterio.shutil
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 
-from pvlib_sam3.data.rasters import georeference_optional, open_raster, small_block_cache
+from pvlib_sam3.data.rasters import georeference_optional, small_block_cache
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.files import atomic
+from pvlib_sam3.files import check_replaceable, users_file
 from pvlib_sam3.mapping.canvas import Canvas
 from pvlib_sam3.mapping.tasks import Task, read_probability
 
 BAND_NAME = "PV probability"
 
 
-def check_destination(path: Path, raster: Path, canvases: Sequence[Canvas]) -> None:
+def check_destination(path: Path, raster: Path, canvases: Sequence[Canvas], work_dir: Path) -> None:
     if path.suffix.lower() not in {".tif", ".tiff"}:
         raise StudyError(f"Probabilities are written as a GeoTIFF. End the name of {path} in .tif.")
     if raster.resolve() in (path.resolve(), path.resolve().parent):
         raise StudyError(f"{path} would be taken for imagery of {raster}. Write it somewhere else.")
-    if path.exists():
-        with open_raster(path) as existing:
-            if existing.descriptions != (BAND_NAME,):
-                raise StudyError(f"{path} exists and is no earlier probability map. Choose another name.")
+    check_replaceable(path, work_dir)
     if len(canvases) > 1:
         raise StudyError(
             f"{raster} holds {len(canvases)} separate areas, and a probability map covers one. "
@@ -35,7 +31,7 @@ def check_destination(path: Path, raster: Path, canvases: Sequence[Canvas]) -> N
         )
 
 
-def write_probability(path: Path, tasks: Sequence[Task]) -> None:
+def write_probability(path: Path, tasks: Sequence[Task], work_dir: Path) -> None:
     grid = tasks[0].chunk.canvas.grid
     profile = {"width": grid.width, "height": grid.height, "transform": grid.transform, "crs": grid.crs}
     layout = {"compress": "deflate", "sparse_ok": True, "bigtiff": "if_safer"}
@@ -43,13 +39,12 @@ def write_probability(path: Path, tasks: Sequence[Task]) -> None:
     with (
         small_block_cache(),
         georeference_optional(),
-        tempfile.TemporaryDirectory(dir=tasks[0].path.parent) as scratch,
-        atomic(path) as partial,
+        users_file(path, work_dir) as partial,
     ):
-        plain = Path(scratch, "plain.tif")  # a COG can only be made as a copy
+        plain = tasks[0].path.with_name(".plain.partial")  # a COG can only be made as a copy
         try:
             with rasterio.open(
-                plain, "w", count=1, dtype="float32", nodata=np.nan, tiled=True, **profile, **layout
+                plain, "w", "GTiff", count=1, dtype="float32", nodata=np.nan, tiled=True, **profile, **layout
             ) as raster:
                 raster.set_band_description(1, BAND_NAME)
                 for task in tasks:
@@ -63,3 +58,5 @@ def write_probability(path: Path, tasks: Sequence[Task]) -> None:
                         raise StudyError(failure)
         except (RasterioError, CPLE_BaseError) as error:
             raise StudyError(failure) from error
+        finally:
+            plain.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ import pandas as pd
 from pvlib_sam3.data.listing import fingerprint
 from pvlib_sam3.data.mosaic import Source, common_crs, open_sources
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.files import key_of
+from pvlib_sam3.files import check_replaceable, key_of, work_once
 from pvlib_sam3.mapping.canvas import Canvas, lay_canvases
 from pvlib_sam3.mapping.chunks import plan_chunks
 from pvlib_sam3.mapping.installations import DRIVERS, driver_for, join, tabulate, write_installations
@@ -40,6 +40,17 @@ def map_raster(
     probability: Path | None = None,
 ) -> Summary:
     """Write to `out` one polygon for each installation in `raster`, a file or a folder of them."""
+    return find_installations(network, raster, out, machine, options, probability)[1]
+
+
+def find_installations(
+    network: Network,
+    raster: Path,
+    out: Path | None,
+    machine: Machine,
+    options: Options,
+    probability: Path | None,
+) -> tuple[geopandas.GeoDataFrame, Summary]:
     started = time.perf_counter()
     if not 0 <= options.overlap_px <= network.window_px // 2:
         raise StudyError(
@@ -47,10 +58,12 @@ def map_raster(
         )
     sources = open_sources(raster, options.bands, options.crs, network.stretch)
     crs = common_crs(sources)
-    driver_for(out, crs)
+    if out:
+        driver_for(out, crs)
+        check_replaceable(out, machine.work_dir)
     canvases = lay_canvases(sources, network.gsd_m, options.gsd_m)
     if probability:
-        check_destination(probability, raster, canvases)
+        check_destination(probability, raster, canvases, machine.work_dir)
 
     folder = machine.work_dir / "maps" / _key(network, sources, options, probability)
     plans = [
@@ -60,18 +73,19 @@ def map_raster(
         ]
         for index, canvas in enumerate(canvases)
     ]
-    complete([task for plan in plans for task in plan], network, machine.workers)
-
-    found = [
-        _gather(canvas, plan, options, crs) for canvas, plan in zip(canvases, plans, strict=True) if plan
-    ]
-    if not (mapped_m2 := sum(ground_m2 for _, ground_m2 in found)):
-        raise StudyError(f"{raster} holds only nodata or black. Check its nodata value and alpha band.")
+    with work_once(folder):
+        complete([task for plan in plans for task in plan], network, machine)
+        found = [
+            _gather(canvas, plan, options, crs) for canvas, plan in zip(canvases, plans, strict=True) if plan
+        ]
+        if not (mapped_m2 := sum(ground_m2 for _, ground_m2 in found)):
+            raise StudyError(f"{raster} holds only nodata or black. Check its nodata value and alpha band.")
+        if probability:
+            write_probability(probability, plans[0], machine.work_dir)
     table = pd.concat([part for part, _ in found], ignore_index=True)
-    if probability:
-        write_probability(probability, plans[0])
-    write_installations(table, out)
-    return Summary(
+    if out:
+        write_installations(table, out, machine.work_dir)
+    return table, Summary(
         installations=len(table),
         area_m2=round(float(table.area_m2.sum()), 3),
         kwp=round(float(table.kwp.sum()), 3),
@@ -83,11 +97,15 @@ def map_raster(
 
 def _key(network: Network, sources: Sequence[Source], options: Options, probability: Path | None) -> str:
     """Of everything that a chunk's file depends on."""
+    paths = {source.grid.path for source in sources}
     files = [
         (name, *state)
-        for name, *state in fingerprint(source.grid.path for source in sources)
+        for name, *state in fingerprint(paths)
         # Results that are named after the raster would pass for its side files.
-        if Path(name).suffix.lower() not in DRIVERS and Path(name) != (probability and probability.resolve())
+        if Path(name) in paths
+        or (
+            Path(name).suffix.lower() not in DRIVERS and Path(name) != (probability and probability.resolve())
+        )
     ]
     return key_of(
         FORMAT,

@@ -1,33 +1,62 @@
-"""A saved model as a network to map with."""
+"""A saved or pretrained model as mapping sees it: images in, probabilities out, and no labels."""
 
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import numpy as np
+
+from pvlib_sam3 import method
+from pvlib_sam3.errors import StudyError
 from pvlib_sam3.files import key_of
 from pvlib_sam3.mapping.network import Network, Predict
 from pvlib_sam3.models.card import ModelCard
 from pvlib_sam3.models.checkpoints import digest, fingerprint
+from pvlib_sam3.recipes import reads_text
 from pvlib_sam3.study import Machine
+
+if TYPE_CHECKING:
+    from pvlib_sam3.models.backbone import Head
 
 
 def saved_network(card: ModelCard, folder: Path | None, machine: Machine) -> Network:
     """`card` and `folder` are as `find_model` returns them."""
+    if not (reads_text(card.prompt) and card.prompt in card.backbone.prompts(trained=bool(folder))):
+        what = f"A {card.prompt} model" if folder else f"Untrained {card.label}"
+        raise StudyError(
+            f"{what} must be shown each object, so it cannot map. Make one with `pvlib-sam3 train`."
+        )
+    from pvlib_sam3.models.device import hardware  # imports torch
+
     if folder:
         folder = folder.resolve()
         weights = [digest(path, machine.work_dir) for path in sorted(folder.glob("*.safetensors"))]
     else:
         weights = [fingerprint(card.backbone, machine.work_dir)]
+    code = method.method_of(*method.model_code(card.backbone), "automatic.heads")
+    precision = hardware(machine.device, card.backbone.precision)[1] if not machine.workers else None
     return Network(
         load=partial(_load, card, folder, machine.work_dir, machine.device),
-        key=key_of(asdict(card), weights),
+        key=key_of(asdict(card), weights, code, precision),
         window_px=card.tile_px,
         gsd_m=card.gsd_m,
-        stretch=(card.stretch[0], card.stretch[1]) if card.stretch else None,
+        stretch=card.tones,
+    )
+
+
+def probabilities(head: "Head", images: np.ndarray) -> np.ndarray:
+    """(B, H, W) float32 of (B, H, W, 3) uint8 RGB images, with no box or point."""
+    from pvlib_sam3.models.backbone import no_boxes
+
+    size = head.scoring_batch_size
+    batches = (list(images[at : at + size]) for at in range(0, len(images), size))
+    return np.concatenate(
+        [head.probability(head.prepare(each), no_boxes(len(each)), images.shape[1:3]) for each in batches]
     )
 
 
 def _load(card: ModelCard, folder: Path | None, work_dir: Path, device: str) -> Predict:
-    from pvlib_sam3.mapping.segmenter import Segmenter  # only a process that predicts needs torch
+    from pvlib_sam3.models.loading import load_head
 
-    return Segmenter(card, folder, work_dir, device)
+    return partial(probabilities, load_head(card, folder, work_dir, device))

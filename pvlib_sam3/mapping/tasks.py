@@ -17,8 +17,9 @@ from pvlib_sam3.files import atomic
 from pvlib_sam3.mapping.chunks import Chunk, predict_chunk
 from pvlib_sam3.mapping.installations import Outlines, trace
 from pvlib_sam3.mapping.network import Network, Predict
+from pvlib_sam3.study import Machine
 
-FORMAT = 1
+FORMAT = 2  # raise it whenever the same inputs would give other chunks
 
 
 @dataclass(frozen=True)
@@ -37,29 +38,29 @@ class Task:
         write_chunk(self.path, trace(probability, core, pixel_m2), mapped_m2, kept)
 
 
-def complete(tasks: Sequence[Task], network: Network, workers: int | str | None) -> None:
+def complete(tasks: Sequence[Task], network: Network, machine: Machine) -> None:
     """Run the tasks whose files are missing or damaged."""
     pending = [task for task in tasks if not is_whole(task.path)]
     if not pending:
         return
     total, left = (sum(task.chunk.windows for task in group) for group in (tasks, pending))
     with tqdm(desc="Mapping", total=total, initial=total - left, unit=" windows", mininterval=2) as bar:
-        for task in _run_on_cluster(pending, network, workers) if workers else _run_here(pending, network):
+        for task in (_run_on_cluster if machine.workers else _run_here)(pending, network, machine):
             bar.update(task.chunk.windows)
 
 
-def _run_here(tasks: Sequence[Task], network: Network) -> Iterator[Task]:
+def _run_here(tasks: Sequence[Task], network: Network, machine: Machine) -> Iterator[Task]:
     predict = network.load()
     for task in tasks:
         task.run(predict)
         yield task
 
 
-def _run_on_cluster(tasks: Sequence[Task], network: Network, workers: int | str) -> Iterator[Task]:
+def _run_on_cluster(tasks: Sequence[Task], network: Network, machine: Machine) -> Iterator[Task]:
     from pvlib_sam3.cluster import as_finished, connect  # Dask is an extra
 
     run = uuid.uuid4().hex
-    with connect(workers) as client:
+    with connect(machine.workers or 1, machine.device) as client:
         yield from as_finished(
             {client.submit(_run_on_worker, task, network, run, pure=False): task for task in tasks}
         )

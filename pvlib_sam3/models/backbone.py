@@ -1,4 +1,7 @@
-"""The interface that training, scoring and the grid are written over."""
+"""The interface that training, scoring and the grid are written over.
+
+Boxes and points are in tile pixels everywhere, and change form only at the end of this module.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -12,7 +15,7 @@ from torchvision.ops import box_convert
 
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.models.device import choose_dtype
-from pvlib_sam3.recipes import BackboneSettings, Prompt
+from pvlib_sam3.recipes import PROMPTS, BackboneSettings, Prompt
 from pvlib_sam3.tile import Tile
 
 Features = dict[str, Tensor]  # every tensor has the batch first
@@ -60,7 +63,7 @@ class Backbone(ABC):
 
     def finish(self, encoder: nn.Module) -> None:
         """Ready a trained encoder for prediction alone."""
-        encoder.requires_grad_(False)
+        encoder.eval()
 
     @abstractmethod
     def feature_map(self, features: Features) -> Tensor:
@@ -81,20 +84,21 @@ class Head(nn.Module, ABC):
     ) -> None:
         super().__init__()
         self.device, self.dtype = device, dtype
-        self.prompt = prompt
+        self.prompt, self.kind = prompt, PROMPTS[prompt]
         self.phrase = phrase
 
-    def forward(self, features: Features, boxes: Sequence[np.ndarray], size: Size) -> Tensor:
+    def forward(self, features: Features, marks: Sequence[np.ndarray], size: Size) -> Tensor:
         """(B, H, W) float32 logits for tiles of `size`.
 
-        `boxes` holds an (N, 4) array of pixel x0, y0, x1, y1 for each tile. The text pipeline ignores it.
+        `marks` holds each tile's (N, 4) pixel x0, y0, x1, y1 or its (N, 2) x, y, as the prompt asks.
+        The text pipeline ignores it.
         """
-        if self.prompt == "text":
-            boxes = [tile_boxes[:0] for tile_boxes in boxes]
-        prompted = [self.prompt != "box" or len(tile_boxes) > 0 for tile_boxes in boxes]
+        if not self.kind.marks:
+            marks = [own[:0] for own in marks]
+        prompted = [self.kind.reads_text or len(own) > 0 for own in marks]
         if not any(prompted):
-            return torch.full((len(boxes), *size), NOTHING, device=self.device)
-        coarse = self.decode(features, boxes, size)[:, None].float()
+            return torch.full((len(marks), *size), NOTHING, device=self.device)
+        coarse = self.decode(features, marks, size)[:, None].float()
         logits = F.interpolate(coarse, size, mode="bilinear")[:, 0]
         if all(prompted):
             return logits
@@ -102,8 +106,18 @@ class Head(nn.Module, ABC):
             torch.tensor(prompted).to(self.device, non_blocking=True)[:, None, None], logits, NOTHING
         )
 
+    @torch.no_grad()
+    def probability(self, features: Features, marks: Sequence[np.ndarray], size: Size) -> np.ndarray:
+        """`forward` as (B, H, W) float32 probabilities, from features on any device."""
+        on_device = {name: each.to(self.device) for name, each in features.items()}
+        return self(on_device, marks, size).sigmoid().cpu().numpy()
+
+    def marks(self, tiles: Sequence[Tile]) -> list[np.ndarray]:
+        """What this pipeline is told of the tiles' labels."""
+        return [getattr(tile, self.kind.marks) for tile in tiles] if self.kind.marks else no_boxes(len(tiles))
+
     @abstractmethod
-    def decode(self, features: Features, boxes: Sequence[np.ndarray], size: Size) -> Tensor:
+    def decode(self, features: Features, marks: Sequence[np.ndarray], size: Size) -> Tensor:
         """(B, h, w) logits at the model's own resolution. No tile's output depends on its batch mates."""
 
     def prepare(self, images: Sequence[np.ndarray]) -> Features:
@@ -141,15 +155,14 @@ def no_boxes(tiles: int) -> list[np.ndarray]:
     return [np.empty((0, 4), np.float32)] * tiles
 
 
-def normalised(boxes: np.ndarray, size: Size) -> Tensor:
-    """(N, 4) x0, y0, x1, y1 in 0..1."""
-    height, width = size
-    return torch.from_numpy((boxes / (width, height, width, height)).astype(np.float32))
+def normalised(marks: np.ndarray, size: Size) -> Tensor:
+    """(N, 4) boxes or (N, 2) points in 0..1."""
+    return torch.from_numpy((marks / (size[::-1] * (marks.shape[1] // 2))).astype(np.float32))
 
 
-def sam2_corners(boxes: np.ndarray, size: Size, input_px: int) -> Tensor:
-    """(N, 2, 2) corners as x, y in 0..1, moved half an input pixel as SAM 2.1's prompt encoder does."""
-    return normalised(boxes, size).view(-1, 2, 2) + 0.5 / input_px
+def sam2_points(marks: np.ndarray, size: Size, input_px: int) -> Tensor:
+    """(N, 2, 2) corners or (N, 1, 2) points in 0..1, moved half an input pixel as SAM 2.1's encoder does."""
+    return normalised(marks, size).view(len(marks), -1, 2) + 0.5 / input_px
 
 
 def sam3_boxes(boxes: Sequence[np.ndarray], size: Size, grid: Size) -> tuple[Tensor, Tensor, Tensor]:

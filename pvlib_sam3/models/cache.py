@@ -11,10 +11,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from pvlib_sam3.files import atomic, key_of, remembered, remove_partials, write_json
+from pvlib_sam3.method import method_of, model_code
 from pvlib_sam3.models.backbone import Backbone, Features, join
 from pvlib_sam3.tile import Tile
-
-LAYOUT = 1  # raise it when `encode` returns something else
 
 
 class FeatureCache:
@@ -28,7 +27,12 @@ class FeatureCache:
         self.backbone = backbone
         self.folder = folder
         self.limit_bytes = int(limit_gb * 1e9)
-        self._encoder_key = key_of(LAYOUT, fingerprint, backbone.settings.input_px, str(backbone.dtype))
+        self._encoder_key = key_of(
+            method_of(*model_code(backbone.settings)),
+            fingerprint,
+            backbone.settings.input_px,
+            str(backbone.dtype),
+        )
         self._in_use: set[str] = set()
         self._full = False
         (folder / "locks").mkdir(parents=True, exist_ok=True)

@@ -1,15 +1,20 @@
 """model.json: what a saved model is, and what it needs."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import cast
 
 from pvlib_sam3.errors import StudyError, check_format
 from pvlib_sam3.files import write_json
-from pvlib_sam3.recipes import CHECKPOINTS, SEED_PHRASE, Adaptation, BackboneSettings, Family, Prompt
+from pvlib_sam3.recipes import (
+    BACKBONES,
+    SEED_PHRASE,
+    Adaptation,
+    BackboneSettings,
+    Prompt,
+)
 
-FORMAT = 2
+FORMAT = 3
 # How models of format 1 were trained, with no key to say so.
 _FORMAT_1_RECIPE = {"frozen_stages": 0, "align": False, "emptied_share": 0.0}
 MODEL_FILES = ("weights.safetensors", "model.json")  # in the order written: the card marks a whole model
@@ -26,6 +31,19 @@ class ModelCard:
     stretch: list[float] | None = None  # the raw pixel values that became 0 and 255 in training
     automatic: Adaptation | None = None  # set if the model was trained whole, and not as the paper does
     trained_on: str = ""
+    # So that `evaluate` can leave them out: the training tiles' pixel digests and, unless the study hides
+    # its imagery, their west, south, east and north in degrees.
+    seen_pixels: list[str] = field(default_factory=list)
+    seen_ground: list[list[float]] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        unet = self.automatic and self.automatic.unet
+        return f"U-Net ({unet})" if unet else self.backbone.label
+
+    @property
+    def tones(self) -> tuple[float, float] | None:
+        return (self.stretch[0], self.stretch[1]) if self.stretch else None
 
     def over(self, checkpoint: str | None) -> "ModelCard":
         """The same model, with its pretrained weights looked for in `checkpoint` if that is given."""
@@ -45,16 +63,14 @@ def find_model(
     phrase: str | None = None,
     checkpoint: str | None = None,
 ) -> tuple[ModelCard, Path | None]:
-    """The card and folder of MODEL: a saved model, a run's key, or `sam3` or `sam2`, which have none."""
-    if model == "sam2" and prompt != "box":
-        raise StudyError(
-            "Untrained SAM 2.1 takes boxes only, so text and hybrid are not applicable. Pass --prompt box."
-        )
-    if model in CHECKPOINTS:
-        backbone = BackboneSettings(cast(Family, model), checkpoint)
+    """The card and folder of MODEL: a saved model, a run's key, or a backbone's name, which has none."""
+    if model in BACKBONES:
+        backbone = BackboneSettings(model, checkpoint)
         return ModelCard(backbone, None, prompt or "text", phrase or SEED_PHRASE, 256, None), None
     of_run = work_dir / "runs" / model / "model"
     folder = of_run if of_run.is_dir() else Path(model)
+    if not folder.is_dir():
+        raise StudyError(f"{model} is no folder, no run in {work_dir}, and none of {', '.join(BACKBONES)}.")
     card = read_card(folder)
     if phrase not in (None, card.phrase):
         raise StudyError(f"{model} answers to the phrase it was trained on. Leave out --phrase.")
@@ -64,7 +80,7 @@ def find_model(
 def read_card(folder: Path) -> ModelCard:
     try:
         card = json.loads((folder / "model.json").read_bytes())
-        check_format(folder, found := card.pop("format"), 1, FORMAT)
+        check_format(folder, found := card.pop("format"), 1, 2, FORMAT)
         if found == 1 and card.get("automatic"):
             card["automatic"] |= _FORMAT_1_RECIPE
         automatic = Adaptation(**card["automatic"]) if card.get("automatic") else None

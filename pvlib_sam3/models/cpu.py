@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -48,20 +48,6 @@ def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """A linear layer as a 1x1 convolution, which torch hands to oneDNN in every precision."""
     image = rows.reshape(1, 1, -1, rows.shape[-1]).permute(0, 3, 1, 2)
     return F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*rows.shape[:-1], -1)
-
-
-class PackedLinear(nn.Module):
-    """A finished linear layer in bf16 and in oneDNN's own layout, with the GELU after it if asked."""
-
-    def __init__(self, layer: nn.Linear, gelu: bool = False) -> None:
-        super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach().bfloat16(), _MANY_ROWS)
-        self.bias, self.activation = layer.bias.detach().bfloat16(), "gelu" if gelu else "none"
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(
-            rows.bfloat16(), self.packed, self.bias, self.activation, [], "none"
-        )
 
 
 def _is_plain_bf16(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> bool:

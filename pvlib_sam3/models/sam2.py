@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,13 @@ from pvlib_sam3.models.backbone import (
     Head,
     Pipeline,
     Size,
-    sam2_corners,
+    sam2_points,
     to_image,
 )
-from pvlib_sam3.models.checkpoints import locate
+from pvlib_sam3.models.checkpoints import locate, locate_all
 from pvlib_sam3.models.cpu import CpuKernels
-from pvlib_sam3.models.device import autocast, has_cpu_bf16
-from pvlib_sam3.models.sam2_layers import decode_masks, encode_levels, group_by_cell, pack
+from pvlib_sam3.models.device import autocast
+from pvlib_sam3.models.sam2_layers import decode_masks, encode_levels, group_by_cell
 from pvlib_sam3.models.weights import load_frozen
 from pvlib_sam3.recipes import BackboneSettings, Prompt
 
@@ -43,13 +44,14 @@ _VIDEO_ONLY = (
 class Sam2(Backbone):
     def __init__(self, settings: BackboneSettings, device: torch.device) -> None:
         super().__init__(settings, device)
+        folder = locate_all(settings)[0]
         self.model = load_frozen(Sam2Model, settings.source, ("sam2", "sam2_video"), _VIDEO_ONLY).to(device)
-        self.processor = Sam2ImageProcessor.from_pretrained(locate(settings.source))
+        self.processor = Sam2ImageProcessor.from_pretrained(folder)
         self.encoder = self.model.vision_encoder
         self._positions: dict[int, Tensor] = {}
 
     def encode_with(self, encoder: nn.Module, images: Tensor) -> Features:
-        side = self.settings.sam2_input_px(max(images.shape[1:3]))
+        side = self.settings.input_px_for(max(images.shape[1:3]))
         pixels = self.processor(
             images,
             size={"height": side, "width": side},
@@ -75,9 +77,10 @@ class Sam2(Backbone):
         return encoder
 
     def finish(self, encoder: nn.Module) -> None:
-        super().finish(encoder)
-        if self.device.type == "cpu" and self.dtype == torch.bfloat16 and has_cpu_bf16():
-            pack(encoder)
+        """Autocast would convert the same weights in every call."""
+        for layer in encoder.modules() if encoder is not self.encoder else ():
+            if isinstance(layer, nn.Linear):
+                layer.to(self.dtype)
 
     def feature_map(self, features: Features) -> Tensor:
         """The image embedding, with each cell's four middle-level pixels as further channels."""
@@ -120,22 +123,22 @@ class Sam2Head(Pipeline):
         super().__init__(backbone, prompt, phrase)
         self.mask_decoder = copy.deepcopy(backbone.model.mask_decoder)
         del self.mask_decoder.conv_s0, self.mask_decoder.conv_s1  # they run while encoding, so stay frozen
-        if prompt != "text":
+        if self.kind.marks:
             self.point_embed = copy.deepcopy(backbone.model.prompt_encoder.point_embed)
             self.not_a_point_embed = copy.deepcopy(backbone.model.prompt_encoder.not_a_point_embed)
-        if prompt != "box":
+        if self.kind.reads_text:
             self.register_buffer("sentence", backbone.embed_sentence(phrase), persistent=False)
             self.phrase_projection = nn.Linear(len(self.sentence), self.mask_decoder.hidden_size)
         self.requires_grad_(True)
 
-    def decode(self, features: Features, boxes: Sequence[np.ndarray], size: Size) -> Tensor:
-        """One mask per box, joined by maximum. A tile without boxes gets one mask from the phrase alone."""
-        input_px = self.backbone.settings.sam2_input_px(max(size))
+    def decode(self, features: Features, marks: Sequence[np.ndarray], size: Size) -> Tensor:
+        """One mask per box or point, joined by maximum. A tile with none gets one from the phrase alone."""
+        input_px = self.backbone.settings.input_px_for(max(size))
         positions = self.backbone.positions(input_px // CELL_PX)
-        counts = [len(tile_boxes) for tile_boxes in boxes]
-        boxed = [tile for tile, count in enumerate(counts) if count]
+        counts = [len(own) for own in marks]
+        marked = [tile for tile, count in enumerate(counts) if count]
         bare = [tile for tile, count in enumerate(counts) if not count]
-        phrase = [] if self.prompt == "box" else [self.phrase_projection(self.sentence)[None, None]]
+        phrase = [self.phrase_projection(self.sentence)[None, None]] if self.kind.reads_text else []
         masks: dict[int, Tensor] = {}
 
         def decode_for(owners: list[int], tokens: list[Tensor]) -> Tensor:
@@ -144,19 +147,24 @@ class Sam2Head(Pipeline):
             prompts = torch.cat([each.expand(len(owners), -1, -1) for each in tokens], dim=1)
             return decode_masks(self.mask_decoder, prompts, positions, **levels)
 
-        if boxed:
-            tokens = self._box_tokens(sam2_corners(np.concatenate(boxes), size, input_px))
-            per_box = decode_for([tile for tile in boxed for _ in range(counts[tile])], [tokens, *phrase])
+        if marked:
+            tokens = self._mark_tokens(sam2_points(np.concatenate(marks), size, input_px))
+            per_mark = decode_for([tile for tile in marked for _ in range(counts[tile])], [tokens, *phrase])
             masks |= {
-                tile: each.max(0).values for tile, each in enumerate(per_box.split(counts)) if len(each)
+                tile: each.max(0).values for tile, each in enumerate(per_mark.split(counts)) if len(each)
             }
         if bare and phrase:
             masks |= dict(zip(bare, decode_for(bare, phrase), strict=True))
         blank = torch.full_like(next(iter(masks.values())), NOTHING)
-        return torch.stack([masks.get(tile, blank) for tile in range(len(boxes))])
+        return torch.stack([masks.get(tile, blank) for tile in range(len(marks))])
 
-    def _box_tokens(self, corners: Tensor) -> Tensor:
-        """(N, 3, C): two corners and the padding token."""
-        corners = corners.to(self.backbone.device, non_blocking=True)
-        placed = self.backbone.model.prompt_encoder.shared_embedding(corners) + self.point_embed.weight[2:]
-        return torch.cat([placed, self.not_a_point_embed.weight.expand(len(corners), 1, -1)], dim=1)
+    def _mark_tokens(self, points: Tensor) -> Tensor:
+        """(N, 3, C) for two corners or (N, 2, C) for a click, each with the padding token."""
+        points = points.to(self.backbone.device, non_blocking=True)
+        roles = self.point_embed.weight[2:] if points.shape[1] == 2 else self.point_embed.weight[1:2]
+        placed = self.backbone.model.prompt_encoder.shared_embedding(points) + roles
+        return torch.cat([placed, self.not_a_point_embed.weight.expand(len(points), 1, -1)], dim=1)
+
+
+def load(settings: BackboneSettings, device: torch.device, work_dir: Path, compile: bool) -> Backbone:
+    return Sam2(settings, device)

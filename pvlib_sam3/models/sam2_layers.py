@@ -11,10 +11,8 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 from transformers.models.sam2.modeling_sam2 import window_partition, window_unpartition
-
-from pvlib_sam3.models.cpu import PackedLinear
 
 _SINGLE_MASK_TOKEN = 2  # follows the object-score and IoU tokens; never switched by stability
 
@@ -38,15 +36,6 @@ def encode_levels(encoder: Any, decoder: Any, pixels: Tensor) -> tuple[Tensor, T
         _project(stages[1], middle, decoder.conv_s1),
         _project(stages[2], coarse) + from_top,
     )
-
-
-def pack(encoder: Any) -> None:
-    """Make the encoder faster in bf16 on a CPU. It can then be neither trained nor saved."""
-    for block in encoder.backbone.blocks:
-        attention, mlp = block.attn, block.mlp
-        attention.qkv, attention.proj = PackedLinear(attention.qkv), PackedLinear(attention.proj)
-        mlp.proj_in, mlp.activation = PackedLinear(mlp.proj_in, gelu=True), nn.Identity()
-        mlp.proj_out = PackedLinear(mlp.proj_out)
 
 
 def _positions(hiera: Any, size: torch.Size) -> Tensor:

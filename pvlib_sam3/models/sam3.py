@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -20,9 +21,10 @@ from pvlib_sam3.models.backbone import (
     to_image,
     to_tokens,
 )
-from pvlib_sam3.models.checkpoints import locate
+from pvlib_sam3.models.checkpoints import fingerprint, locate_all
 from pvlib_sam3.models.cpu import CpuKernels
 from pvlib_sam3.models.device import autocast
+from pvlib_sam3.models.verify import verify_once
 from pvlib_sam3.models.weights import load_frozen, quiet
 from pvlib_sam3.recipes import BackboneSettings, Prompt
 
@@ -33,9 +35,12 @@ TRAINED_BLOCKS = 4  # of the ViT's 32, where the encoder is trained at all
 class Sam3(Backbone):
     def __init__(self, settings: BackboneSettings, device: torch.device, compile: bool = False) -> None:
         super().__init__(settings, device)
+        folder = locate_all(settings)[0]
         self.model = load_frozen(Sam3Model, settings.source, ("sam3", "sam3_video"))
         with quiet():
-            self.processor = Sam3Processor.from_pretrained(locate(settings.source))
+            self.processor = Sam3Processor.from_pretrained(folder)
+        if torch.equal(*map(self.tokenise, ("sun", "car"))):  # stock would agree, being just as blind
+            raise StudyError(f"The tokenizer in {settings.source} reads all phrases alike. Fetch it again.")
         vision = self.model.config.vision_config
         input_px, resized = vision.backbone_config.image_size, self.processor.image_processor.size
         if (resized["height"], resized["width"]) != (input_px, input_px):
@@ -110,10 +115,10 @@ class Sam3Head(Pipeline):
         super().__init__(backbone, prompt, phrase)
         model = backbone.model
         self.mask_decoder = copy.deepcopy(model.mask_decoder)
-        if prompt != "text":
+        if self.kind.marks:
             self.geometry_encoder = copy.deepcopy(model.geometry_encoder)
-        ids = backbone.tokenise(BOX_ONLY_PHRASE if prompt == "box" else phrase)
-        self.trains_text = prompt != "box" and phrase_features is None
+        ids = backbone.tokenise(phrase if self.kind.reads_text else BOX_ONLY_PHRASE)
+        self.trains_text = self.kind.reads_text and phrase_features is None
         if self.trains_text:
             self.text_encoder: nn.Module = copy.deepcopy(model.text_encoder)
             self.text_projection: nn.Module = copy.deepcopy(model.text_projection)
@@ -151,7 +156,7 @@ class Sam3Head(Pipeline):
     def weights(self, keep_text_encoder: bool = False) -> dict[str, Tensor]:
         """A trained text encoder is 1.4 GB, so by default the phrase's final embedding stands in for it."""
         weights = super().weights()
-        if self.prompt == "box" or (self.trains_text and keep_text_encoder):
+        if not self.kind.reads_text or (self.trains_text and keep_text_encoder):
             return weights
         with torch.no_grad():
             embedding = {"phrase_features": self._phrase()}
@@ -170,3 +175,9 @@ class Sam3Head(Pipeline):
         if not self.training and not torch.is_grad_enabled():
             self.phrase_features = features
         return features
+
+
+def load(settings: BackboneSettings, device: torch.device, work_dir: Path, compile: bool) -> Backbone:
+    backbone = Sam3(settings, device, compile)
+    verify_once(backbone, fingerprint(settings, work_dir), work_dir)
+    return backbone

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,14 +13,16 @@ from torch import Tensor
 
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.files import key_of, write_json
-from pvlib_sam3.models.sam3 import Sam3
-from pvlib_sam3.recipes import SEED_PHRASE, Prompt
+from pvlib_sam3.recipes import PROMPTS, SEED_PHRASE, Prompt
 from pvlib_sam3.tile import Tile
+
+if TYPE_CHECKING:
+    from pvlib_sam3.models.sam3 import Sam3
 
 TOLERANCE = 1e-3
 
 
-def verify_once(backbone: Sam3, fingerprint: str, work_dir: Path) -> None:
+def verify_once(backbone: "Sam3", fingerprint: str, work_dir: Path) -> None:
     """Stop unless the two agree. A pass is remembered until the weights, libraries or model code change."""
     code = [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
     libraries = (torch.__version__, transformers.__version__)
@@ -39,7 +41,7 @@ def verify_once(backbone: Sam3, fingerprint: str, work_dir: Path) -> None:
 
 
 @torch.no_grad()
-def difference_from_stock(backbone: Sam3) -> float:
+def difference_from_stock(backbone: "Sam3") -> float:
     """Relative error of the hybrid pipeline's logits on one tile, in fp32."""
     exact = copy.copy(backbone)
     exact.dtype = torch.float32
@@ -71,10 +73,10 @@ def sam3_logits(
     model: Any, processor: Any, tiles: Sequence[Tile], prompt: Prompt, phrase: str, readout: str
 ) -> Tensor:
     """(B, H, W) logits. Either every tile has boxes or none has, since stock pads a mixed batch wrongly."""
-    boxed = prompt != "text" and len(tiles[0].boxes) > 0
+    boxed = bool(PROMPTS[prompt].marks) and len(tiles[0].boxes) > 0
     inputs = processor(
         images=[tile.image for tile in tiles],
-        text=[None if prompt == "box" else phrase] * len(tiles),
+        text=[phrase if PROMPTS[prompt].reads_text else None] * len(tiles),
         input_boxes=[tile.boxes.tolist() for tile in tiles] if boxed else None,
         input_boxes_labels=[[1] * len(tile.boxes) for tile in tiles] if boxed else None,
         return_tensors="pt",

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pvlib_sam3.recipes import PROMPTS, SEED_PHRASE
+from pvlib_sam3.recipes import PAPER_PROMPTS, PROMPTS, SEED_PHRASE, Recipe
 from pvlib_sam3.results import STAGE_NOTEBOOKS, Results, read_acquisitions
-from pvlib_sam3.study import Selection, Split
+from pvlib_sam3.study import Design, Selection, Split
 
-PAPER_SPLIT = "700 / 200 / 500"
+# The settings' defaults are the paper's.
+PAPER_RECIPE, PAPER_DESIGN, PAPER_SELECTION = Recipe(), Design(name="paper"), Selection()
 INFERRED = "The paper's training sizes, and its use of BDAPPV, are inferred from the part of it that we have."
 
 
@@ -19,14 +20,19 @@ def departures(results: Results) -> list[tuple[str, str, str]]:
     rows: list[tuple[str, Any, Any]] = [
         ("model", "SAM3", study.backbone.label),
         ("mask read-out", "instances", study.backbone.readout),
-        ("prompts", _listed(PROMPTS), _listed(prompt for prompt in PROMPTS if prompt in study.prompts)),
-        ("epochs", 25, study.training.epochs),
-        ("batch size", 2, study.training.batch_size),
-        ("learning rate", 1e-4, study.training.learning_rate),
-        ("tile side (px)", 256, data.tile_px),
-        ("train / validation / test tiles", PAPER_SPLIT, _split(data.split)),
+        (
+            "prompts",
+            _listed(PAPER_PROMPTS),
+            _listed(prompt for prompt in PROMPTS if prompt in study.prompts),
+        ),
+        ("epochs", PAPER_RECIPE.epochs, study.training.epochs),
+        ("batch size", PAPER_RECIPE.batch_size, study.training.batch_size),
+        ("learning rate", PAPER_RECIPE.learning_rate, study.training.learning_rate),
+        ("loss", "Dice + focal", "notebook 03's own" if results.loss_source else "Dice + focal"),
+        ("tile side (px)", PAPER_DESIGN.tile_px, data.tile_px),
+        ("train / validation / test tiles", _split(PAPER_DESIGN.split), _split(data.split)),
         ("how the ground is split", "anew for each year", "once for all acquisitions"),
-        ("training sizes", _listed(range(100, 701, 100)), _listed(data.train_sizes)),
+        ("training sizes", _listed(PAPER_DESIGN.train_sizes), _listed(data.train_sizes)),
         ("regimes on the primary data", "independent, transfer, zero_shot", _listed(sorted(data.regimes))),
         ("derived acquisitions", "none", _listed(step.name for step in data.derived)),
         ("phrase", SEED_PHRASE, _phrase(results)),
@@ -59,12 +65,10 @@ def not_run(results: Results) -> list[str]:
     lines = [f"Data set {name}: {how}" for name, how in results.absent.items()]
     for stage, notebook in STAGE_NOTEBOOKS.items():
         if stage not in results.stages:
-            lines.append(
-                f"{notebook}: " + ("no results yet." if wanted[stage] else "not part of this study.")
-            )
-    if study.backbone.name == "sam2":
+            lines.append(f"{notebook}: " + ("no results." if wanted[stage] else "not part of this study."))
+    if not (family := study.backbone.family).reads_language:
         lines.append(
-            "Zero-shot text and hybrid: not applicable, as SAM 2.1's token means nothing before training."
+            f"Zero-shot text and hybrid: not applicable, as {family.label}'s token means nothing untrained."
         )
     return lines
 
@@ -74,15 +78,19 @@ def _selection(selection: Selection | None) -> list[tuple[str, Any, Any]]:
         return [("prompt selection", "five candidates", "none")]
     by_model = selection.language_model is not None
     return [
-        ("candidate phrases", 5, selection.candidates),
+        ("candidate phrases", PAPER_SELECTION.candidates, selection.candidates),
         (
             "paraphrases",
             "from a language model",
             "from a language model" if by_model else "from a fixed list",
         ),
         ("Wikidata alignment", "yes", "yes" if selection.wikidata_contact else "no"),
-        ("selection's train / validation / test tiles", PAPER_SPLIT, _split(selection.split)),
-        ("selection's training sizes", _listed(range(200, 701, 100)), _listed(selection.train_sizes)),
+        (
+            "selection's train / validation / test tiles",
+            _split(PAPER_SELECTION.split),
+            _split(selection.split),
+        ),
+        ("selection's training sizes", _listed(PAPER_SELECTION.train_sizes), _listed(selection.train_sizes)),
     ]
 
 

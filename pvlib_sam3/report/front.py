@@ -38,18 +38,25 @@ def ledger_section(folder: Path) -> str:
     paths = [folder / "tables" / f"{name}.csv" for name in ("claims", "claim_parts")]
     if not all(path.exists() for path in paths):
         return "No claim has been judged yet: notebook 05\\_statistics has not run."
-    claims, parts = (pd.read_csv(path, dtype={"reason": str}) for path in paths)
+    claims, parts = (
+        pd.read_csv(path, dtype=dict.fromkeys(["claim", "reason", "statement", "paper"], str))
+        for path in paths
+    )
+    if "statement" not in parts:  # a stored report may hold the paper's claims by their numbers alone
+        parts["statement"] = [CLAIMS[name].statement for name in parts.claim]
+    claims = claims.fillna({"paper": ""})
     rows = []
     for claim in claims.itertuples():
         own = parts[parts.claim == claim.claim]
-        statement = f"**{claim.claim}** {inert(CLAIMS[claim.claim].statement)}"
+        statement = f"**{inert(claim.claim)}** {inert(own.statement.iloc[0])}"
         rows.append([statement, inert(claim.paper), measured(own.iloc[0]), verdict_of(own), _why(own)])
+    whose = "the paper's" if set(claims.claim) == set(CLAIMS) else "the"
     lines = [
-        f"Of the paper's {len(claims)} claims: {_tally(claims)}.",
+        f"Of {whose} {len(claims)} claims: {_tally(claims)}.",
         _table(["Claim", "The paper", "This study", "Verdict", "Why"], rows),
     ]
     tested = parts[parts.verdict != NOT_TESTABLE]
-    if once := ", ".join(tested.claim[tested.seeds == 1].unique()):
+    if once := inert(", ".join(tested.claim[tested.seeds == 1].unique())):
         lines.append(
             f"Some settings behind {once} were trained with one seed. Their training noise is estimated from "
             "other settings on the same data, so these intervals are less sure than the rest."
@@ -121,7 +128,7 @@ def reading(parts: pd.DataFrame, *claims: str) -> str:
     lines = []
     for name in claims:
         own = parts[parts.claim == name]
-        lines += ["", f"**{name}, {inert(CLAIMS[name].statement)}:** {verdict_of(own)}.", ""]
+        lines += ["", f"**{inert(name)}, {inert(own.statement.iloc[0])}:** {verdict_of(own)}.", ""]
         for _, part in own.iterrows():
             what = inert(part.estimand) if pd.isna(part.estimate) else measured(part)
             why = f": {inert(part.reason)}" if part.reason else ""

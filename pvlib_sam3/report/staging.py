@@ -1,26 +1,21 @@
 """Building a report beside the old one, and swapping it in only when it is whole."""
 
+import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
-from fnmatch import fnmatch
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+import nbformat
 from filelock import FileLock
 
 from pvlib_sam3.errors import StudyError
+from pvlib_sam3.files import key_of, unused
 from pvlib_sam3.study import Study, load_study
 
-GENERATED = (
-    "study.yaml",
-    "index.html",
-    "README.md",
-    "[0-9][0-9]_*.ipynb",
-    "records",
-    "tables",
-    "figures",
-    "html",
-)
+GENERATED = ("study.yaml", "index.html", "README.md", "records", "tables", "figures", "html")
+STAMP = "pvlib_sam3"  # the key of an executed notebook's metadata that tells it from the user's
 
 
 @contextmanager
@@ -39,7 +34,7 @@ def staged(out: Path, study: Study, keep_earlier: bool) -> Iterator[Path]:
         try:
             if keep_earlier and out.exists():
                 shutil.copytree(
-                    out, draft, ignore=lambda folder, names: _foreign(names) if Path(folder) == out else []
+                    out, draft, ignore=lambda folder, names: _users(out) if Path(folder) == out else []
                 )
             draft.mkdir(exist_ok=True)
             (draft / "study.yaml").write_text(study.public_yaml(), encoding="utf-8")
@@ -57,13 +52,36 @@ def _finish_swap(old: Path, out: Path) -> None:
     if old.exists() and not out.exists():
         old.rename(out)
     elif old.exists():
-        for name in _foreign([path.name for path in old.iterdir()]):
-            (old / name).rename(out / name)
+        for name in _users(old):
+            place = out / name
+            (old / name).rename(unused(place.with_stem(f"{place.stem}-edited")) if place.exists() else place)
         shutil.rmtree(old)
 
 
-def _foreign(names: list[str]) -> list[str]:
-    return [name for name in names if not any(fnmatch(name, pattern) for pattern in GENERATED)]
+def stamped(notebook: nbformat.NotebookNode, name: str) -> nbformat.NotebookNode:
+    notebook.metadata[STAMP] = _stamp(notebook, name)
+    return notebook
+
+
+def _stamp(notebook: dict[str, Any], name: str) -> str:
+    return key_of(name, ["".join(cell["source"]) for cell in notebook["cells"]])
+
+
+def _users(report: Path) -> list[str]:
+    """What the user has put at the top of a report, or changed there."""
+    return [path.name for path in report.iterdir() if path.name not in GENERATED and not _is_executed(path)]
+
+
+def _is_executed(path: Path) -> bool:
+    """Whether this is a notebook as the batch left it."""
+    page = path.parent / "html" / f"{path.stem}.html"
+    if path.suffix == ".ipynb" and page.exists():
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            notebook = json.loads(path.read_bytes())
+            if STAMP in notebook["metadata"]:
+                return notebook["metadata"][STAMP] == _stamp(notebook, path.name)
+            return path.stat().st_mtime <= page.stat().st_mtime  # a stored report may have no stamps
+    return False
 
 
 def _check_replaceable(out: Path, study: Study, keep_earlier: bool) -> None:

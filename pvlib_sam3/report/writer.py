@@ -2,6 +2,7 @@
 
 import base64
 import io
+import sys
 import textwrap
 from collections.abc import Sequence
 from html import escape
@@ -9,16 +10,18 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pandas as pd
+import yaml
 from IPython.display import display
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, NullFormatter
 from PIL import Image
 
 from pvlib_sam3.analysis.plots import use_theme
+from pvlib_sam3.errors import StudyError
 from pvlib_sam3.files import atomic
 from pvlib_sam3.report.text import as_csv, as_html, as_latex, write_text
-from pvlib_sam3.results import data_label, read_acquisitions
-from pvlib_sam3.study import Study
+from pvlib_sam3.results import Results, data_label, read_acquisitions
+from pvlib_sam3.study import Study, batch_settings
 
 PRINT_DPI = 300
 SCREEN_DPI = 120
@@ -28,12 +31,13 @@ class Report:
     """Writes into the folder `out`. `results` is the folder that holds the records, if it is another.
 
     Captions are plain text. `datasets` names the data behind a table or figure: by default those in the
-    table's `dataset` column, or else the primary set. Their labels come from the saved acquisitions, so
-    call `save_acquisitions` first. `imagery` names unlabelled imagery in their place.
+    table's `dataset` column, or else the primary set. `imagery` names unlabelled imagery in their place.
     """
 
     def __init__(self, out: str | Path, study: Study, results: str | Path | None = None) -> None:
-        self.out, self.study, self.results = Path(out), study, Path(results or out)
+        self.out, self.study = _writable(Path(out)), study
+        self.results = Path(results or out)
+        _check_same_study(self.out, study)
         write_text(self.out / "study.yaml", study.public_yaml())
         use_theme()
 
@@ -89,7 +93,22 @@ class Report:
         with atomic(png.with_suffix(".pdf")) as partial:
             fig.savefig(partial, format="pdf", dpi=150, bbox_inches="tight", metadata={"CreationDate": None})
         plt.close(fig)
-        show_image(png, caption)
+        self.image(png, caption)
+
+    @staticmethod
+    def image(png: Path, caption: str) -> None:
+        """Show a saved figure at screen size in 256 colours, which keeps executed notebooks small."""
+        with Image.open(png) as image:
+            small = image.convert("RGB")
+        small.thumbnail((small.width * SCREEN_DPI // PRINT_DPI, small.height), Image.Resampling.LANCZOS)
+        buffer = io.BytesIO()
+        small.quantize(256, Image.Quantize.MAXCOVERAGE).save(buffer, "png")
+        display(
+            {"image/png": base64.b64encode(buffer.getvalue()).decode(), "text/plain": caption},
+            metadata={"image/png": {"alt": caption}},
+            raw=True,
+        )
+        show_html("", caption)
 
     @staticmethod
     def say(markdown: str) -> None:
@@ -103,22 +122,34 @@ class Report:
         return f"Model: {self.study.backbone.label}. Data: {data}."
 
 
+def _writable(out: Path) -> Path:
+    """`out`, unless this is a finished report's own copy of a notebook, run by hand."""
+    if (
+        out.resolve() != Path.cwd().resolve()
+        or not (out / "index.html").exists()
+        or batch_settings(out / "study.yaml")
+    ):
+        return out
+    scratch = Path("..", f"{out.resolve().name}-scratch")
+    print(f"The report stays as it is: this notebook writes to {scratch}.", file=sys.stderr)
+    return scratch
+
+
+def _check_same_study(out: Path, study: Study) -> None:
+    """Records take their model and settings from the study.yaml beside them."""
+    if not ((out / "study.yaml").is_file() and (stored := Results(out)).stages):
+        return
+    ours, theirs = (yaml.safe_load(each.public_yaml()) for each in (study, stored.study))
+    if differing := [
+        key for key in ours if ours[key] != theirs[key] and key not in ("name", "title", "notes")
+    ]:
+        raise StudyError(
+            f"{out} holds the results of another study, with other {', '.join(differing)}. "
+            "Set OUT to a new folder; finished runs are reused."
+        )
+
+
 def show_html(html: str, caption: str) -> None:
     # The classes keep Jupyter from reading dollar signs as mathematics.
     html = f'<div class="tex2jax_ignore mathjax_ignore">{html}<p><em>{escape(caption)}</em></p></div>'
     display({"text/html": html, "text/plain": caption}, raw=True)
-
-
-def show_image(png: Path, caption: str) -> None:
-    """Show a saved figure at screen size in 256 colours, which keeps executed notebooks small."""
-    with Image.open(png) as image:
-        small = image.convert("RGB")
-    small.thumbnail((small.width * SCREEN_DPI // PRINT_DPI, small.height), Image.Resampling.LANCZOS)
-    buffer = io.BytesIO()
-    small.quantize(256, Image.Quantize.MAXCOVERAGE).save(buffer, "png")
-    display(
-        {"image/png": base64.b64encode(buffer.getvalue()).decode(), "text/plain": caption},
-        metadata={"image/png": {"alt": caption}},
-        raw=True,
-    )
-    show_html("", caption)

@@ -9,7 +9,7 @@ from tests.data.support import public, tile_folder
 def test_unlabelled_imagery_comes_with_its_credit(tmp_path):
     (tmp_path / "no_pv").mkdir()
     settings = public(tmp_path, south_tyrol=tmp_path)
-    path, label = locate_imagery(Imagery(source="south_tyrol", path="no_pv"), settings)
+    path, label, _ = locate_imagery(Imagery(source="south_tyrol", path="no_pv"), settings)
     assert path == tmp_path / "no_pv"
     assert label == "South Tyrol (Orthofoto 2023, Autonome Provinz Bozen)"
 
@@ -26,7 +26,7 @@ def test_absent_imagery_says_how_to_get_it_and_names_no_local_path(tmp_path, has
 
 def test_a_data_set_gives_its_first_image_or_the_part_named(tmp_path):
     settings = tile_folder(tmp_path, 2)
-    assert locate_imagery(Imagery(source="mine"), settings) == (tmp_path / "images" / "p0-0.png", "mine")
+    assert locate_imagery(Imagery(source="mine"), settings)[:2] == (tmp_path / "images" / "p0-0.png", "mine")
     assert locate_imagery(Imagery(source="mine", path="images"), settings)[0] == tmp_path / "images"
 
 

@@ -10,7 +10,7 @@ from pvlib_sam3.experiment.scoring import grouped, prefetched
 from pvlib_sam3.experiment.training import Trainer, segmentation_loss
 from pvlib_sam3.metrics import count_pixels
 from pvlib_sam3.models.verify import probe_tile
-from pvlib_sam3.recipes import PROMPTS, Recipe
+from pvlib_sam3.recipes import PAPER_PROMPTS, Recipe
 
 TILES = [probe_tile(seed, 64) for seed in range(5)]
 EVERYWHERE = torch.ones(1, 2, 2, dtype=torch.bool)
@@ -43,7 +43,7 @@ def test_nodata_is_left_out_of_loss_and_counts():
     assert count_pixels([(tile, torch.eye(2).bool().numpy())]) == {"tp": [1], "fp": [0], "fn": [1]}
 
 
-@pytest.mark.parametrize("prompt", PROMPTS)
+@pytest.mark.parametrize("prompt", PAPER_PROMPTS)
 def test_one_empty_tile_is_enough_to_train_on(backbone, prompt):
     head = backbone.head(prompt, "solar panels")
     losses = list(Trainer(head, Recipe(epochs=2)).epochs([probe_tile(0, 64, objects=0)], head.live, seed=0))

@@ -12,7 +12,7 @@ from pvlib_sam3.models.cache import FeatureCache
 from pvlib_sam3.models.checkpoints import locate
 from pvlib_sam3.models.loading import load_backbone
 from pvlib_sam3.models.verify import probe_tile, relative_error
-from pvlib_sam3.recipes import PROMPTS, Recipe
+from pvlib_sam3.recipes import PAPER_PROMPTS, Recipe
 from support.stock_loop import stock_loop
 
 PHRASE = "solar panels"
@@ -66,14 +66,14 @@ def assert_training_agrees(backbone, prompt, cache_folder):
 
 
 @pytest.mark.parametrize("readout", ["instances", "semantic"])
-@pytest.mark.parametrize("prompt", PROMPTS)
+@pytest.mark.parametrize("prompt", PAPER_PROMPTS)
 def test_sam3_logits_gradients_and_weights(sam3, prompt, readout, tmp_path):
     assert_training_agrees(
         load_backbone(replace(sam3.settings, readout=readout), tmp_path, "cpu"), prompt, tmp_path
     )
 
 
-@pytest.mark.parametrize("prompt", PROMPTS)
+@pytest.mark.parametrize("prompt", PAPER_PROMPTS)
 def test_sam2_logits_gradients_and_weights(sam2, prompt, tmp_path):
     torch.manual_seed(0)
     assert_training_agrees(sam2, prompt, tmp_path)

@@ -9,7 +9,7 @@ from pvlib_sam3.experiment.scoring import batches
 from pvlib_sam3.experiment.training import Trainer
 from pvlib_sam3.models.sam3 import Sam3
 from pvlib_sam3.models.verify import probe_tile
-from pvlib_sam3.recipes import PROMPTS, Adaptation, BackboneSettings, Recipe
+from pvlib_sam3.recipes import PAPER_PROMPTS, Adaptation, BackboneSettings, Recipe
 from support.random_sam3 import save_random_sam3, tiny_config
 
 PHRASE = "solar panels"
@@ -64,7 +64,7 @@ def test_dropout_acts_in_trained_parts_only(tmp_path):
     assert not torch.equal(logits(box), logits(box))
 
 
-@pytest.mark.parametrize("prompt", PROMPTS)
+@pytest.mark.parametrize("prompt", PAPER_PROMPTS)
 @pytest.mark.parametrize("keep_text_encoder", [False, True])
 def test_saved_weights_give_the_same_model(backbone, prompt, keep_text_encoder):
     head = trained(backbone.head(prompt, PHRASE))
