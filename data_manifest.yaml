@@ -12,10 +12,10 @@ datasets:
       - name: survey
         kind: orthophotos  # cut into tiles; `tiles` are used whole
         images: images/*  # GeoTIFF, COG, VRT, JPEG 2000, PNG, JPEG or BMP
-        labels: labels/*  # GeoPackage, shapefile, GeoJSON, COCO or a mask; "labels/{stem}.*" for one per image
+        labels: labels/*  # GeoPackage, shapefile, GeoJSON, COCO, VIA or a mask; "labels/{stem}.*" for one per image
         # gsd_m: 0.25  # metres per pixel, if the images have no georeference
         # classes: [pv]  # what means PV, if the labels have several classes
-        # class_column: type  # the attribute of a vector file that holds them
+        # class_column: type  # the attribute of a vector file that holds them, if it is not found
 
   demo:
     label: Desert hamlets (generated)

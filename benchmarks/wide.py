@@ -17,15 +17,16 @@ import shapely
 from affine import Affine
 
 from benchmarks.timing import Row, isolated, seconds
+from pvlib_sam3.analysis.claims import CLAIMS
 from pvlib_sam3.analysis.evidence import Evidence
 from pvlib_sam3.analysis.verdicts import judge_parts, ledger
 from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.rasters import windows
 from pvlib_sam3.experiment.grid import run_grid
+from pvlib_sam3.experiment.keys import footing
 from pvlib_sam3.experiment.plan import grid_runs
 from pvlib_sam3.experiment.runs import bind, collect, write_record
 from pvlib_sam3.files import write_json
-from pvlib_sam3.models.checkpoints import fingerprint
 from pvlib_sam3.recipes import SEED_PHRASE
 from pvlib_sam3.report.pages import write_pages
 from pvlib_sam3.results import Results
@@ -80,13 +81,14 @@ def _orthophoto_study(folder: Path, scale: int) -> Study:
     geopandas.GeoSeries(shapely.box(x, y, x + 4, y + 2), crs=CRS).to_file(folder / "data/mine/labels/pv.gpkg")
 
     # Weights that no model could load, so a rerun that tried to would fail.
-    for name in ("config.json", "model.safetensors"):
-        write_json(folder / "weights" / name, {})
+    for name in ("config.json", "model.safetensors", "processor_config.json", "tokenizer.json"):
+        write_json(folder / "weights" / name, {"model": {"vocab": {}}})
     split = {name: size * scale for name, size in SPLIT.items()}
     sizes = [split["train"] * step // 7 for step in range(1, 8)]
     settings = [
         f"work_dir={folder / 'work'}",
-        f"backbone={{name: sam3, checkpoint: '{folder / 'weights'}'}}",
+        "controls=null",  # their source models would have to hold a text encoder
+        f"backbone={{name: sam3, checkpoint: '{folder / 'weights'}', precision: bf16}}",
         f"data={{name: mine, tile_px: 256, split: {split}, train_sizes: {sizes}}}",
     ]
     return load_study(folder / "studies" / "mine.yaml", settings)
@@ -96,7 +98,7 @@ def _finished(study: Study, seeds: int) -> Study:
     """The study with that many seeds, and a made-up record for each of its runs."""
     study = study.model_copy(update={"data": study.data.model_copy(update={"seeds": list(range(seeds))})})
     runs = grid_runs(study, study.data, SEED_PHRASE)
-    for job in bind(study, runs, fingerprint(study.backbone, study.work_dir)):
+    for job in bind(study, runs, footing(study)):
         counts = {"tile": job.test} | {name: [100] * len(job.test) for name in ("tp", "fp", "fn")}
         write_json(job.folder / "model" / "model.json", {})
         write_record(job, {"test": counts}, dict.fromkeys(job.test, np.zeros((8, 8), bool)))
@@ -109,7 +111,7 @@ def _rerun(study: Study) -> None:
 
 def _statistics(folder: Path) -> None:
     evidence = Evidence(Results(folder))
-    ledger(evidence, judge_parts(evidence))
+    ledger(evidence, judge_parts(evidence, CLAIMS))
 
 
 def _write_executed_notebooks(folder: Path, scale: int) -> None:
@@ -117,7 +119,7 @@ def _write_executed_notebooks(folder: Path, scale: int) -> None:
     rng = np.random.default_rng(0)
     table = {"text/html": pd.DataFrame(rng.random((20, 8))).to_html()}
     figure = {"image/png": base64.b64encode(rng.bytes(30_000)).decode()}
-    for path in shipped("notebooks").glob("*.ipynb"):
+    for path in shipped("notebooks").glob("0*.ipynb"):
         cells = [cell for _ in range(scale) for cell in nbformat.read(path, 4).cells]
         for number, cell in enumerate(cells):
             cell.id = f"cell{number}"

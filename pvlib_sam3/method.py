@@ -118,7 +118,7 @@ def loss_of(function: Callable | Loss | None) -> Loss | None:
 
 def _gather(name: str, value: Any, home: dict[str, Any], statements: dict[str, str]) -> None:
     """Add the statements that define `name`, after those of the names that it uses."""
-    if isinstance(value, FunctionType) and value.__name__ == name and _is_own(value, home):
+    if isinstance(value, FunctionType) and value.__name__ == name != "<lambda>" and _is_own(value, home):
         with suppress(OSError):
             tree = ast.parse(textwrap.dedent(inspect.getsource(value)))
             statements[name] = ""  # it may call itself

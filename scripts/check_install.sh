@@ -43,7 +43,7 @@ if [[ $mode == wheel ]]; then
 else
     env/bin/pip install --quiet "git+file://$scratch/source"
 fi
-notebooks=$(cd source/notebooks && ls -- *.ipynb)
+notebooks=$(cd source/notebooks && ls -- 0*.ipynb)
 rm -rf source
 
 env/bin/pvlib-sam3 init "my project"

@@ -95,7 +95,7 @@ class StockSam2(StockLoop):
         decoder.conv_s1.requires_grad_(False)
         encoder.point_embed.requires_grad_(self.prompt != "text")
         encoder.not_a_point_embed.requires_grad_(self.prompt != "text")
-        self.model.phrase_projection.requires_grad_(self.prompt != "box")
+        self.model.phrase_projection.requires_grad_(self.prompt in ("text", "hybrid"))
 
     def forward(self, tiles: list[Tile]) -> Tensor:
         side = self.settings.input_px
@@ -109,14 +109,18 @@ class StockSam2(StockLoop):
         return F.interpolate(torch.cat(masks).float(), tiles[0].mask.shape, mode="bilinear")[:, 0]
 
     def _decode(self, tile: Tile, levels: list[Tensor]) -> Tensor:
-        boxes = None
-        if self.prompt != "text" and len(tile.boxes):
-            inputs = self.processor(
-                input_boxes=[tile.boxes.tolist()], original_sizes=[list(tile.mask.shape)], return_tensors="pt"
+        boxes = points = labels = None
+        options = {"original_sizes": [list(tile.mask.shape)], "return_tensors": "pt"}
+        if self.prompt == "point":
+            points = self.processor(input_points=[tile.points[:, None].tolist()], **options).input_points
+            points, labels = (
+                points.to(self.device),
+                torch.ones(points.shape[:-1], dtype=torch.int, device=self.device),
             )
-            boxes = inputs.input_boxes.to(self.device)
-        tokens, dense = self.model.prompt_encoder(None, None, boxes, None)
-        if self.prompt != "box":
+        elif self.prompt != "text" and len(tile.boxes):
+            boxes = self.processor(input_boxes=[tile.boxes.tolist()], **options).input_boxes.to(self.device)
+        tokens, dense = self.model.prompt_encoder(points, labels, boxes, None)
+        if self.prompt in ("text", "hybrid"):
             phrase = self.model.phrase_projection(self.sentence)[None, None]
             tokens = (
                 phrase

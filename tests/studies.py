@@ -4,6 +4,7 @@ from pathlib import Path
 
 import yaml
 
+from pvlib_sam3.report.staging import staged
 from pvlib_sam3.study import load_study
 
 ROOT = Path(__file__).parent.parent
@@ -43,3 +44,9 @@ def write_study(folder, checkpoint):
 
 def tiny_study(folder, checkpoint, *overrides):
     return load_study(write_study(folder, checkpoint), overrides)
+
+
+def write_report(out, study, text):
+    with staged(out, study, keep_earlier=False) as draft:
+        (draft / "records").mkdir()
+        (draft / "index.html").write_text(text)

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import nbformat
 import pandas as pd
+import papermill
 import pytest
 
 from pvlib_sam3.batch import find_notebooks, run_study
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.report.staging import staged
-from tests.studies import ROOT, SPLIT, write_manifest
+from pvlib_sam3.results import Results
+from tests.studies import ROOT, SPLIT, write_manifest, write_report
 
 COMMAND = Path(sys.executable).with_name("pvlib-sam3")
 RUNS_HEADER = "backbone,dataset,acquisition,gsd_m,prompt,regime,n_train,seed,precision,recall,f1,iou"
@@ -35,7 +36,7 @@ def scaled_down(study, primary, folder, *more):
     done = command("run", ROOT / "studies" / study, "--out", folder / "report", *options)
     assert done.returncode == 0, done.stderr
     assert (
-        re.search(r"\d+/\d+ runs.*left", done.stderr)
+        re.search(r"(?s)Computing on .*\d+/\d+ runs.*left", done.stderr)
         and done.stdout == f"{folder / 'report' / 'index.html'}\n"
     )
     return folder / "report"
@@ -44,7 +45,11 @@ def scaled_down(study, primary, folder, *more):
 @pytest.fixture(scope="module")
 def paper(tmp_path_factory, tiny_checkpoint):
     return scaled_down(
-        "paper.yaml", "negev", tmp_path_factory.mktemp("paper"), f"backbone.checkpoint={tiny_checkpoint}"
+        "paper.yaml",
+        "negev",
+        tmp_path_factory.mktemp("paper"),
+        f"backbone.checkpoint={tiny_checkpoint}",
+        "device=cpu",
     )
 
 
@@ -57,7 +62,13 @@ def hidden(tmp_path_factory):
     )
     external = f"external=[{TOWN}transfer_source: demo/early}}]"
     return scaled_down(
-        "demo.yaml", "demo", tmp_path_factory.mktemp("demo"), "show_imagery=false", external, automatic
+        "demo.yaml",
+        "demo",
+        tmp_path_factory.mktemp("demo"),
+        "show_imagery=false",
+        "prompts=[text, box, hybrid, point]",
+        external,
+        automatic,
     )
 
 
@@ -74,8 +85,11 @@ def test_the_papers_design_runs_whole(paper):
     ]
     index = (paper / "index.html").read_text(encoding="utf-8")
     assert "Generated credit" in index and "folders.queens" in index and "generated" in index
-    for notebook in find_notebooks(ROOT / "studies" / "paper.yaml"):
-        assert f"html/{notebook.stem}.html" in index and (paper / "html" / f"{notebook.stem}.html").exists()
+    pages = sorted(path.name for path in paper.glob("html/*.html"))
+    assert [name[1] for name in pages] == list(
+        "0123567"
+    )  # it has no automatic model, and no external set here
+    assert all(f"html/{name}" in index for name in pages)
 
 
 def test_no_report_names_a_local_path(paper, hidden):
@@ -103,9 +117,34 @@ def test_one_setting_hides_all_imagery(paper, hidden):
     assert sum("image/png" in output.get("data", {}) for output in outputs) == len(figures) + 1
 
 
+def test_hidden_imagery_leaves_no_name_that_gives_its_place(hidden):
+    tiles = pd.concat(map(pd.read_parquet, hidden.parent.glob("work/tiles/**/tiles.parquet")))
+    scores = Results(hidden).scores
+    assert not {*scores.tile, *scores.block} & {*tiles.tile, *tiles.block}
+    texts = [
+        path.read_text() for path in hidden.rglob("*") if path.suffix in (".csv", ".html", ".json", ".md")
+    ]
+    assert not re.search("|".join({*tiles.tile, *tiles.block}), " ".join(texts))
+    assert not (hidden / "figures" / "split_map.png").exists()
+    for _, rows in scores.query("stage != 'selection'").groupby(["dataset", "acquisition", "tile"]):
+        assert rows.block.nunique() == (rows.tp + rows.fn).nunique() == 1
+
+
+def test_a_reports_own_notebook_leaves_the_report_as_it_is(hidden, tmp_path):
+    before = {path: path.stat().st_mtime_ns for path in hidden.rglob("*")}
+    papermill.execute_notebook(
+        hidden / "05_statistics.ipynb", tmp_path / "out.ipynb", cwd=hidden, progress_bar=False
+    )
+    assert {path: path.stat().st_mtime_ns for path in hidden.rglob("*")} == before
+    assert (hidden.with_name("report-scratch") / "tables" / "claims.csv").exists()
+
+
 def test_sam2_reports_say_what_they_are_not(hidden):
     runs = pd.read_csv(hidden / "tables" / "runs.csv")
-    assert set(runs[runs.regime == "zero_shot"].prompt) == {"box"} and set(runs.dataset) == {"demo", "town"}
+    assert set(runs[runs.regime == "zero_shot"].prompt) == {"box", "point"} and set(runs.dataset) == {
+        "demo",
+        "town",
+    }
     assert "not SAM3" in (hidden / "index.html").read_text(encoding="utf-8")
 
 
@@ -131,12 +170,6 @@ def test_untrained_sam2_refuses_to_go_without_boxes(tmp_path):
     assert done.returncode == 1 and done.stderr.count("\n") == 1 and "--prompt box" in done.stderr
 
 
-def write_report(out, study, text):
-    with staged(out, study, keep_earlier=False) as draft:
-        (draft / "records").mkdir()
-        (draft / "index.html").write_text(text)
-
-
 def test_a_failed_notebook_is_named_and_leaves_the_old_report(make_study, tmp_path):
     write_report(out := tmp_path / "report", make_study(), "old")
     parameters = nbformat.v4.new_code_cell('STUDY = ""\nOUT = ""', metadata={"tags": ["parameters"]})
@@ -149,19 +182,12 @@ def test_a_failed_notebook_is_named_and_leaves_the_old_report(make_study, tmp_pa
     assert (out / "index.html").read_text() == "old"
 
 
-def test_a_new_report_keeps_the_users_own_files(make_study, tmp_path):
-    write_report(out := tmp_path / "report", make_study(), "old")
-    (out / "notes.txt").write_text("mine")
-    out.rename(tmp_path / ".report.old")  # as a kill in the middle of the swap leaves it
-    write_report(out, make_study(), "new")
-    assert [(out / name).read_text() for name in ("index.html", "notes.txt")] == ["new", "mine"]
-    with pytest.raises(StudyError, match="something other than a report"):
-        write_report(tmp_path, make_study(), "new")
-    with (
-        pytest.raises(StudyError, match="mix two studies"),
-        staged(out, make_study("training.epochs=3"), True),
-    ):
-        pass
+def test_a_notebook_of_another_version_gets_the_step_that_renews_it(make_study, tmp_path):
+    notebook = nbformat.read(ROOT / "notebooks" / "03_training.ipynb", 4)
+    notebook.cells[2:] = [nbformat.v4.new_code_cell("from pvlib_sam3.analysis.style import COLOURS")]
+    nbformat.write(notebook, tmp_path / "03_training.ipynb")
+    with pytest.raises(StudyError, match=r"^[^\n]*pvlib-sam3 init .* --refresh[^\n]*$"):
+        run_study(make_study(), [tmp_path / "03_training.ipynb"], tmp_path / "report")
 
 
 def test_only_picks_notebooks_and_results_are_read_after_they_are_made():

@@ -90,10 +90,14 @@ def test_killing_a_worker_mid_run_loses_nothing(client, make_study, tmp_path, on
         assert spread.result() == outcome(make_study(*GRID, f"work_dir={tmp_path / 'serial'}"))
 
 
-def test_each_local_gpu_gets_one_worker(monkeypatch):
+def test_workers_take_the_gpus_in_turn(monkeypatch):
+    def visible(workers, device="auto"):
+        return [each.get("CUDA_VISIBLE_DEVICES") for each in cluster.worker_environments(workers, device)]
+
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
-    assert cluster.gpu_environments() == [{"CUDA_VISIBLE_DEVICES": "3"}, {"CUDA_VISIBLE_DEVICES": "5"}]
+    assert (visible("gpus"), visible(3), visible(2, "cpu")) == (["3", "5"], ["3", "5", "3"], [None, None])
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    assert visible(2) == [None, None]
     with pytest.raises(StudyError, match="no CUDA GPU"):
-        cluster.gpu_environments()
+        visible("gpus")

@@ -75,7 +75,9 @@ def test_reading_results_loads_no_heavy_library():
 import sys
 import pvlib_sam3.results, pvlib_sam3.analysis.effects, pvlib_sam3.experiment.phrases
 assert not {"pingouin", "seaborn", "matplotlib"} & set(sys.modules)
-import pvlib_sam3.analysis.verdicts, pvlib_sam3.analysis.plots, pvlib_sam3.report.front
+import pvlib_sam3.analysis.claims, pvlib_sam3.analysis.plots, pvlib_sam3.analysis.classical
+assert "pvlib_sam3.report" not in sys.modules
+import pvlib_sam3.report.front
 assert not {"torch", "rasterio", "geopandas", "shapely"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

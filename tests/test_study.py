@@ -15,8 +15,9 @@ def study_from(tmp_path, text="", *overrides):
 def test_a_shipped_study_survives_the_trip_through_a_report(path, tmp_path, monkeypatch):
     study = load_study(path)
     (tmp_path / "study.yaml").write_text(study.public_yaml(), encoding="utf-8")
-    monkeypatch.setenv(PRIVATE_VARIABLE, study.private_json())
+    monkeypatch.setenv(PRIVATE_VARIABLE, study.private_json(tmp_path / "study.yaml"))
     assert load_study(tmp_path / "study.yaml") == study
+    assert study_from(tmp_path).backbone.name == "sam2" and not study_from(tmp_path).selection
 
 
 def test_values_take_the_type_of_their_setting(tmp_path):
@@ -39,6 +40,7 @@ def test_the_device_and_workers_may_be_in_any_case(tmp_path, typed, workers):
         ("data.train_sizes=[800]", "800 tiles, but split.train is 700"),
         ("backbone.name=sam", "'sam3' or 'sam2'"),
         ("backbone.readout=semantic", "no semantic head"),
+        ("prompts=[text, lasso]", "'hybrid' or 'point'"),
         ("name=../elsewhere", "name"),
         ("epochs", "KEY=VALUE"),
         ("training.epochs=1e9", "the limit"),
@@ -62,3 +64,16 @@ def test_a_report_shows_no_local_path_or_address(tmp_path):
     private = ("selection.wikidata_contact=me@example.org", "workers=tcp://127.0.0.1:1", "folders.a=b")
     study = study_from(tmp_path, "work_dir: work", f"backbone.checkpoint={tmp_path / 'weights'}", *private)
     assert not any(secret in study.public_yaml() for secret in (str(tmp_path), "me@", "tcp:"))
+
+
+def test_a_backbone_refuses_a_prompt_that_it_cannot_take(tmp_path):
+    assert study_from(tmp_path, "prompts: [point]").prompts == ["point"]
+    with pytest.raises(StudyError, match="SAM3 takes the prompts text, box, hybrid, not point"):
+        study_from(tmp_path, "prompts: [point]", "backbone.name=sam3")
+
+
+def test_hidden_imagery_keeps_a_sheets_name_to_itself(tmp_path):
+    study = study_from(
+        tmp_path, "automatic: {scene: {source: a, path: 32_512_5312.tif}}", "show_imagery=false"
+    )
+    assert "5312" not in study.public_yaml()

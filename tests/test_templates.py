@@ -9,7 +9,7 @@ from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.sources import inspect_data
 from pvlib_sam3.errors import DataAbsent, StudyError
 from pvlib_sam3.study import load_study
-from pvlib_sam3.templates import init_project
+from pvlib_sam3.templates import init_project, set_notebooks_aside
 from tests.data.support import NORTH_UP, UTM, on_map, write
 
 
@@ -51,3 +51,16 @@ def test_nothing_is_overwritten(tmp_path):
     assert edited.read_text() == "mine"
     with pytest.raises(StudyError, match="Name another folder"):
         init_project(edited)
+
+
+def test_a_refresh_renews_the_notebooks_and_keeps_the_users(tmp_path):
+    init_project(tmp_path)
+    edited, own = tmp_path / "notebooks" / "03_training.ipynb", tmp_path / "notebooks" / "09_mine.ipynb"
+    own.write_text("mine")
+    for folder in "earlier", "earlier-2":
+        edited.write_text(folder)
+        assert set_notebooks_aside(tmp_path) == edited.with_name(folder) and init_project(tmp_path) == [
+            edited
+        ]
+    assert (edited.with_name("earlier") / edited.name).read_text() == "earlier" and own.read_text() == "mine"
+    assert set_notebooks_aside(tmp_path) is None

@@ -27,7 +27,7 @@ def saved_network(card: ModelCard, folder: Path | None, machine: Machine) -> Net
         raise StudyError(
             f"{what} must be shown each object, so it cannot map. Make one with `pvlib-sam3 train`."
         )
-    from pvlib_sam3.models.device import hardware  # imports torch
+    from pvlib_sam3.models.device import announce, hardware  # imports torch
 
     if folder:
         folder = folder.resolve()
@@ -35,7 +35,10 @@ def saved_network(card: ModelCard, folder: Path | None, machine: Machine) -> Net
     else:
         weights = [fingerprint(card.backbone, machine.work_dir)]
     code = method.method_of(*method.model_code(card.backbone), "automatic.heads")
-    precision = hardware(machine.device, card.backbone.precision)[1] if not machine.workers else None
+    precision: str = card.backbone.precision
+    if not machine.workers:
+        announce(*(here := hardware(machine.device, precision)))
+        precision = here[1]
     return Network(
         load=partial(_load, card, folder, machine.work_dir, machine.device),
         key=key_of(asdict(card), weights, code, precision),

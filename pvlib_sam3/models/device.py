@@ -65,6 +65,6 @@ def _check_kernels(device: torch.device) -> None:
     if built_for and 10 * major + minor < min(built_for):
         raise StudyError(
             f"This build of torch has no kernels for the {torch.cuda.get_device_name(device)}. "
-            "Install the one for CUDA 12.6: pip install --force-reinstall torch torchvision "
+            "Install the one for CUDA 12.6: pip install --force-reinstall 'torch<2.15' torchvision "
             "--index-url https://download.pytorch.org/whl/cu126"
         )

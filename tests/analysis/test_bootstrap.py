@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from pvlib_sam3.analysis.bootstrap import Bootstrap
+from pvlib_sam3.errors import StudyError
 from pvlib_sam3.results import SETTING_COLUMNS
 
 STUDIES = 400
@@ -86,3 +87,37 @@ def test_unpaired_settings_are_left_out_and_two_blocks_give_no_interval():
     gain = boot.difference(boot.settings, "prompt", "box", "text").interval()
     assert gain.estimate == pytest.approx(0.1)
     assert np.isnan(gain.ci_low)
+
+
+def three_prompts():
+    iou = np.reshape([0.3, 0.8, 0.6], (3, 1, 1, 1)) + np.random.default_rng(0).normal(0, 0.02, (3, 2, 12, 1))
+    return frame(iou, 1000, prompt=["text", "box", "hybrid"])
+
+
+@pytest.mark.parametrize(
+    "reshape",
+    [
+        lambda rows: rows.reset_index(drop=True),
+        lambda rows: pd.DataFrame({"prompt": ["box"], "iou": [0]}).merge(rows, on="prompt"),
+        lambda rows: rows.set_index("prompt")[["setting"]],
+    ],
+)
+def test_rows_keep_their_meaning_however_they_are_reshaped(reshape):
+    boot = Bootstrap(three_prompts())
+    rows = boot.settings.query("prompt == 'box'")
+    assert boot.mean(reshape(rows)).interval() == boot.mean(rows).interval()
+    assert boot.mean(rows).value == pytest.approx(0.8, abs=0.02)
+    with pytest.raises(StudyError, match="column `setting`"):
+        boot.mean(rows.drop(columns="setting"))
+
+
+def test_ones_own_metric_gets_the_interval_that_the_packages_would():
+    boot = Bootstrap(
+        three_prompts(),
+        metrics={"jaccard": lambda tp, fp, fn: tp / (tp + fp + fn), "hits": lambda tp, *_: tp},
+    )
+    own, usual = (
+        boot.difference(boot.settings, "prompt", "box", "text", name) for name in ("jaccard", "iou")
+    )
+    assert own.interval() == usual.interval()
+    assert (boot.means(boot.settings, ["prompt"], "hits").ci_low > 1).all()

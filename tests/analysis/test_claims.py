@@ -97,7 +97,7 @@ def test_two_spatial_blocks_decide_nothing(tmp_path):
 )
 def test_each_design_tests_what_it_can(tmp_path, design, untestable):
     evidence = Evidence(make_results(tmp_path, design))
-    table = ledger(evidence, judge_parts(evidence))
+    table = ledger(evidence, judge_parts(evidence, CLAIMS))
     assert list(table) == ["claim", "paper", "ours", "ci_low", "ci_high", "verdict", "backbone", "dataset"]
     assert table.claim.tolist() == [f"C{number}" for number in range(1, 14)]
     assert set(table.claim[table.verdict == "not testable"]) == untestable
@@ -116,7 +116,7 @@ def test_zero_shot_haze_and_reduced_grids_leak_into_no_estimate(tmp_path):
         spoiled = run.regime in ("zero_shot", "cross_domain") and run.prompt == "box"
         return both(0.5 + run.n_train / 2000 - 0.3 * spoiled - 0.2 * (run.acquisition == "0.6m hazy"))
 
-    parts = judge_parts(Evidence(make_results(tmp_path, "california", truth)))
+    parts = judge_parts(Evidence(make_results(tmp_path, "california", truth)), CLAIMS)
     headlines = parts.drop_duplicates("claim").set_index("claim").estimate
     assert headlines[["C2", "C8", "C11"]].tolist() == pytest.approx([0] * 3, abs=0.005)
     fading = parts[parts.claim == "C10"].estimate.iloc[1]

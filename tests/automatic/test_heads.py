@@ -11,7 +11,7 @@ from pvlib_sam3.automatic.heads import Adapted, AutomaticHead
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.models.backbone import no_boxes
 from pvlib_sam3.models.card import ModelCard, read_card
-from pvlib_sam3.models.device import has_cpu_bf16
+from pvlib_sam3.models.checkpoints import fingerprints
 from pvlib_sam3.models.loading import load_head
 from pvlib_sam3.models.verify import probe_tile
 from pvlib_sam3.models.weights import save_model
@@ -67,11 +67,11 @@ def saved(folder, recipe, precision):
     return logits(head)
 
 
-@pytest.mark.skipif(not has_cpu_bf16(), reason="needs a CPU with bf16")
-def test_a_model_packed_for_prediction_stays_as_near_fp32(tmp_path):
-    exact, plain = (saved(tmp_path, Adaptation(), precision) for precision in ("fp32", "bf16"))
-    packed = logits(load_head(read_card(tmp_path), tmp_path, tmp_path, "cpu"))
-    assert (packed - plain).norm() > 0 and (packed - exact).norm() < 2 * (plain - exact).norm()
+def test_a_model_readied_for_prediction_in_bf16_gives_the_same_logits(tmp_path):
+    trained = saved(tmp_path, Adaptation(), "bf16")
+    head = load_head(read_card(tmp_path), tmp_path, tmp_path, "cpu")
+    assert head.encoder.backbone.blocks[0].mlp.proj_in.weight.dtype == torch.bfloat16
+    assert torch.equal(logits(head), trained)
 
 
 def test_a_model_of_format_1_opens_and_a_later_format_is_named(tmp_path):
@@ -80,9 +80,11 @@ def test_a_model_of_format_1_opens_and_a_later_format_is_named(tmp_path):
     rates = {"learning_rate": 4e-4, "encoder_learning_rate": 1e-4}
     recipe = {"steps": 1500, **rates, "augment": True, "pv_free_share": 0.15, "unet": None}
     card = json.loads(path.read_bytes()) | {"format": 1, "automatic": recipe}
+    del card["seen_pixels"], card["seen_ground"]
+    card["fingerprint"] = fingerprints(BackboneSettings("sam2"), tmp_path)[1]
     path.write_text(json.dumps(card))
     assert torch.equal(logits(load_head(read_card(tmp_path), tmp_path, tmp_path, "cpu")), expected)
 
-    path.write_text(json.dumps(card | {"format": 3}))
-    with pytest.raises(StudyError, match="has format 3"):
+    path.write_text(json.dumps(card | {"format": 4}))
+    with pytest.raises(StudyError, match="has format 4"):
         read_card(tmp_path)

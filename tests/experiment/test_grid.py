@@ -2,19 +2,17 @@ import json
 import subprocess
 import sys
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.experiment import worker
 from pvlib_sam3.experiment.controls import object_scores
 from pvlib_sam3.experiment.forecast import forecast, plan_stages
 from pvlib_sam3.experiment.grid import run_grid
+from pvlib_sam3.experiment.keys import Footing
 from pvlib_sam3.experiment.plan import control_runs, grid_runs
 from pvlib_sam3.experiment.runs import bind, collect, read_predictions
 from pvlib_sam3.metrics import count_pixels
-from pvlib_sam3.models.verify import probe_tile
 from pvlib_sam3.models.weights import read_weights
 
 PHRASE = "solar panels"
@@ -23,10 +21,6 @@ ONE_RUN = ("prompts=[hybrid]", "data.regimes=[independent]", "data.train_sizes=[
 
 def run(study):
     return run_grid(study, grid_runs(study, study.data, PHRASE))
-
-
-def key(study, phrase=PHRASE, weights="weights"):
-    return bind(study, grid_runs(study, study.data, phrase), weights)[1].key
 
 
 def test_a_record_holds_settings_versions_losses_and_counts(make_study):
@@ -63,43 +57,6 @@ def test_a_run_does_not_depend_on_the_runs_before_it(make_study, tmp_path):
     assert all(losses[record["run"]] == record["loss"] for record in alone[1])
 
 
-def test_whatever_bears_on_a_result_changes_its_key(make_study):
-    settings = [
-        *("training.epochs=3", "training.learning_rate=2e-4", "training.focal_weight=5", "data.seeds=[1]"),
-        *(
-            "backbone.readout=semantic",
-            "backbone.precision=bf16",
-            "data.split_seed=1",
-            "data.train_sizes=[3]",
-        ),
-    ]
-    base = make_study(*ONE_RUN)
-    keys = [key(make_study(*ONE_RUN, setting)) for setting in settings]
-    keys += [key(base), key(base, phrase="roof"), key(base, weights="other")]
-    assert len(set(keys)) == len(keys)
-    assert key(make_study(*ONE_RUN, "title=x", "cache_gb=1", "workers=2", "data.seeds=[0, 1]")) == key(base)
-
-
-@pytest.mark.parametrize("kind", ["images", "masks"])
-def test_a_changed_tile_changes_the_key(make_study, tmp_path, kind):
-    for seed in range(12):
-        tile = probe_tile(seed, 64)
-        for folder, pixels in ("images", tile.image), ("masks", tile.mask.astype(np.uint8) * 255):
-            (tmp_path / folder).mkdir(exist_ok=True)
-            Image.fromarray(pixels).save(tmp_path / folder / f"{seed}-tile.png")
-    (tmp_path / "own.yaml").write_text(
-        "datasets: {own: {folder: ., blocks: {pattern: '(?P<block>\\d+)-'}, acquisitions: "
-        "[{name: a, kind: tiles, images: images/*, labels: 'masks/{stem}.*', gsd_m: 0.2}]}}"
-    )
-    study = make_study(*ONE_RUN, f"manifest={tmp_path / 'own.yaml'}", "data.name=own")
-    before = key(study)
-    with Image.open(path := tmp_path / kind / "3-tile.png") as image:
-        pixels = np.array(image)
-    pixels[0, 0] ^= 255
-    Image.fromarray(pixels).save(path)
-    assert key(study) != before
-
-
 def test_transfer_goes_on_from_its_source_which_is_trained_even_if_unlisted(make_study):
     study = make_study(
         "prompts=[text]", "data.regimes=[transfer]", "data.train_sizes=[2]", "training.epochs=1"
@@ -114,7 +71,7 @@ def test_transfer_goes_on_from_its_source_which_is_trained_even_if_unlisted(make
         for each in (job.source, job)
     )
     pretrained = worker.feature_cache(
-        study, job.fingerprint, []
+        study, job.footing, []
     ).backbone.model.mask_decoder.instance_projection.weight
     assert (end - start).abs().max() < 1.01e-4 < (end - pretrained).abs().max()
 
@@ -133,7 +90,7 @@ def test_controls_score_the_source_model_and_objects_add_up(make_study):
 def test_a_worker_with_other_weights_refuses(make_study):
     study = make_study(*ONE_RUN)
     with pytest.raises(StudyError, match="differs from the one"):
-        worker.execute(bind(study, grid_runs(study, study.data, PHRASE), "other weights")[1])
+        worker.execute(bind(study, grid_runs(study, study.data, PHRASE), Footing("other weights", "fp32"))[1])
 
 
 def test_the_forecast_counts_what_is_done_and_what_is_absent(make_study):

@@ -1,5 +1,6 @@
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
@@ -36,7 +37,7 @@ def server(monkeypatch):
             page = {"search": hits[end - 2 : end]} | ({"search-continue": end} if end < len(hits) else {})
             status, wait, body = state.faults.pop(0) if state.faults else (200, "", json.dumps(page))
             self.send_response(status)
-            self.send_header("Retry-After", wait)
+            self.send_header("Retry-After", wait or "0")
             self.end_headers()
             self.wfile.write(body.encode())
 
@@ -44,7 +45,7 @@ def server(monkeypatch):
             pass
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(phrases, "time", SimpleNamespace(sleep=state.waits.append))
+    monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(sleep=state.waits.append, time=time.time))
     with HTTPServer(("127.0.0.1", 0), Handler) as http:
         state.url = f"http://127.0.0.1:{http.server_port}/w/api.php"
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
@@ -84,17 +85,15 @@ def test_alignment_keeps_exact_names_and_is_cached(tmp_path, server):
 
 
 def test_a_busy_server_is_waited_for(server):
-    lagging = json.dumps({"error": {"code": "maxlag"}})
-    server.faults = [(429, "7", ""), (200, "3", lagging), (503, "Wed, 21 Oct 2015 07:28:00 GMT", "")]
+    server.faults = [(429, "7", ""), (503, "3600", "")]
     assert phrases.find_entity("solar panel", server.url, "me")["id"] == "test-0"
-    assert server.waits == [7, 3, 0]
+    assert server.waits == [7, phrases.MAX_WAIT_S] and "maxlag" not in server.requests[0]
 
 
 @pytest.mark.parametrize(
     ("faults", "message"),
     [
-        ([(429, "1", "")] * 4, "busy"),
-        ([(429, "3600", "")], "busy"),
+        ([(429, "1", "")] * 4, "too many 429"),
         ([(200, "", json.dumps({"error": {"code": "x", "info": "bad language"}}))], "bad language"),
         ([(200, "", "<html>")], "Cannot search"),
         ([(403, "", "")], "403"),

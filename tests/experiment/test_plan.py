@@ -1,6 +1,7 @@
 import pytest
 
 from pvlib_sam3.errors import StudyError
+from pvlib_sam3.experiment.keys import Footing
 from pvlib_sam3.experiment.plan import control_runs, grid_runs, keeping_text_encoder, selection_runs
 from pvlib_sam3.experiment.runs import bind, tile_steps
 from pvlib_sam3.study import load_study
@@ -58,5 +59,11 @@ def test_only_models_that_are_built_on_keep_their_text_encoder():
 
 def test_the_demo_binds_to_its_scenes_without_a_leak():
     study = shipped("demo")
-    jobs = bind(study, grid_runs(study, study.external[0], "panels"), "weights")
+    jobs = bind(study, grid_runs(study, study.external[0], "panels"), Footing("weights", "fp32"))
     assert {job.source.tiles.dataset for job in jobs if job.source} == {"demo"}
+
+
+def test_a_click_runs_zero_shot_and_meets_no_spoiled_box():
+    study = shipped("demo", "prompts=[point, box]")
+    assert {run.prompt for run in runs_of(study, "zero_shot")} == {"point", "box"}
+    assert [run.condition for run in control_runs(study, "panels") if run.prompt == "point"] == ["exact"]

@@ -9,6 +9,7 @@ from pvlib_sam3.experiment import training
 from pvlib_sam3.experiment.scoring import grouped, prefetched
 from pvlib_sam3.experiment.training import Trainer, segmentation_loss
 from pvlib_sam3.metrics import count_pixels
+from pvlib_sam3.models.sam3 import Sam3
 from pvlib_sam3.models.verify import probe_tile
 from pvlib_sam3.recipes import PAPER_PROMPTS, Recipe
 
@@ -83,6 +84,21 @@ def test_an_interrupted_training_goes_on_to_the_same_weights(sam3, tmp_path, mon
     assert sum(seen) == 2 * len(TILES)
     assert resumed_curves == curves and all(torch.equal(weights[name], resumed[name]) for name in weights)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("precisions", [("bf16", "fp16"), ("fp16", "bf16")])
+def test_a_training_resumes_in_another_precision(sam3, tmp_path, monkeypatch, precisions):
+    monkeypatch.setattr(training, "MIN_INTERVAL_S", 0)
+    trainers = [
+        Trainer(Sam3(replace(sam3.settings, precision=each), sam3.device).head("box", ""), Recipe(epochs=2))
+        for each in precisions
+    ]
+    path = tmp_path / "unfinished.safetensors"
+    training.Checkpoint(path, trainers[0].head, trainers[0].optimiser, trainers[0].scaler).offer(
+        {"loss": [9.0], "validation": [], "seconds": 0}
+    )
+    losses = trainers[1].fit(TILES[:2], trainers[1].head.live, 0, tmp_path)["loss"]
+    assert losses[0] == 9 and math.isfinite(losses[1])
 
 
 def test_batches_keep_order_and_never_mix_sizes():

@@ -66,13 +66,14 @@ def test_a_run_killed_anywhere_resumes_to_the_same_result(tmp_path, raster):
     lines = traced(lambda: run("unbroken"))
     table, probability = run("unbroken")
     redone = []
-    for line in random.Random(0).sample(range(1, lines), 6):
+    for line in random.Random(0).sample(range(1, lines), 12):
         process = in_a_process(lambda line=line: traced(lambda: run(str(line)), line))
         process.join(120)
         assert process.exitcode == -signal.SIGKILL
         resumed = run(str(line), counting := Counting())
         assert_geodataframe_equal(resumed[0], table)
         assert np.array_equal(resumed[1], probability)
+        assert not list((tmp_path / str(line)).rglob("*.partial*"))
         redone.append(counting.windows)
     assert any(0 < windows < WINDOWS for windows in redone)
 

@@ -7,7 +7,18 @@ from rasterio.windows import Window
 
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.mapping import chunks
-from tests.mapping.scenes import NORTH_UP, UTM, Counting, mapped, network, panels, picture, write, write_vrt
+from tests.mapping.scenes import (
+    NORTH_UP,
+    UTM,
+    Counting,
+    blueness,
+    mapped,
+    network,
+    panels,
+    picture,
+    write,
+    write_vrt,
+)
 
 BANDS = picture(panels((100, 100, 140, 120)))
 
@@ -99,7 +110,7 @@ def test_the_probability_map_is_a_cog_of_what_the_network_said(tmp_path):
     [
         ("in/a.tif", "in/a.tif", "taken for imagery"),
         ("in", "in/new.tif", "taken for imagery"),
-        ("a.vrt", "in/a.tif", "no earlier probability map"),
+        ("a.vrt", "in/a.tif", "not an untouched result"),
         ("in", "new.tif", "2 separate areas"),
         ("in/a.tif", "new.png", "GeoTIFF"),
     ],
@@ -138,3 +149,37 @@ def test_what_cannot_be_mapped_is_refused_before_the_network_runs(tmp_path, rast
     with pytest.raises(StudyError, match=cause):
         mapped(tmp_path / raster, network(counting := Counting()), **options)
     assert counting.windows == 0
+
+
+@pytest.mark.parametrize("owner", ["other layers", "corrected by hand", "open in a GIS", "the imagery"])
+def test_a_users_file_is_never_replaced(tmp_path, owner):
+    raster, out = write(tmp_path / "a.tif", BANDS), tmp_path / "out.gpkg"
+    if owner == "the imagery":
+        rasterio.shutil.copy(raster, raster := out, driver="GPKG", tile_format="PNG")
+    else:
+        table, _ = mapped(raster, out=out)
+    if owner == "open in a GIS":
+        (tmp_path / "out.gpkg-wal").touch()
+    elif owner != "the imagery":
+        table.assign(kwp=1).to_file(out, layer="roofs" if owner == "other layers" else "installations")
+    before = out.read_bytes()
+    with pytest.raises(StudyError, match="Choose another name"):
+        mapped(raster, network(counting := Counting(), "new"), out)
+    assert out.read_bytes() == before and not counting.windows
+
+
+def test_a_correction_made_while_mapping_is_kept(tmp_path):
+    raster, out = write(tmp_path / "a.tif", BANDS), tmp_path / "out.gpkg"
+    mapped(raster, out=out)
+    with pytest.raises(StudyError, match="Choose another name"):
+        mapped(raster, network(lambda images: out.write_text("mine") and blueness(images), "new"), out)
+    assert out.read_text() == "mine"
+
+
+def test_changed_imagery_in_a_geopackage_is_mapped_again(tmp_path):
+    for bands, count in (BANDS, 1), (picture(panels()), 0):
+        (tmp_path / "ortho.gpkg").unlink(missing_ok=True)
+        rasterio.shutil.copy(
+            write(tmp_path / "a.tif", bands), tmp_path / "ortho.gpkg", driver="GPKG", tile_format="PNG"
+        )
+        assert len(mapped(tmp_path / "ortho.gpkg")[0]) == count

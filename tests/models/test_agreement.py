@@ -12,7 +12,7 @@ from pvlib_sam3.models.cache import FeatureCache
 from pvlib_sam3.models.checkpoints import locate
 from pvlib_sam3.models.loading import load_backbone
 from pvlib_sam3.models.verify import probe_tile, relative_error
-from pvlib_sam3.recipes import PAPER_PROMPTS, Recipe
+from pvlib_sam3.recipes import PAPER_PROMPTS, PROMPTS, Recipe
 from support.stock_loop import stock_loop
 
 PHRASE = "solar panels"
@@ -73,7 +73,7 @@ def test_sam3_logits_gradients_and_weights(sam3, prompt, readout, tmp_path):
     )
 
 
-@pytest.mark.parametrize("prompt", PAPER_PROMPTS)
+@pytest.mark.parametrize("prompt", PROMPTS)
 def test_sam2_logits_gradients_and_weights(sam2, prompt, tmp_path):
     torch.manual_seed(0)
     assert_training_agrees(sam2, prompt, tmp_path)

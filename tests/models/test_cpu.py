@@ -36,18 +36,21 @@ def test_chunked_attention_is_exact_in_fp32():
     assert_near(ours, outputs_and_gradients(attention, *inputs), 1e-5)
 
 
-@pytest.mark.parametrize("tokens", [100, 2100])
-def test_bf16_attention_is_rerouted_and_stays_near_fp32(tokens):
+@pytest.mark.parametrize(("tokens", "kernel"), [(100, "UnsafeView"), (2100, "ChunkedAttention")])
+def test_bf16_attention_is_rerouted_and_stays_near_fp32(tokens, kernel):
     torch.manual_seed(0)
     inputs = torch.randn(3, 1, 2, tokens, 32).bfloat16()
+    assert rerouted(attention)(*inputs.clone().requires_grad_()).grad_fn.name().startswith(kernel)
     ours = outputs_and_gradients(rerouted(attention), *inputs)
     assert_near(ours, outputs_and_gradients(attention, *inputs.float()), 0.02)
-    assert not torch.equal(ours[0], attention(*inputs))
 
 
 def test_a_linear_layer_as_a_convolution():
     torch.manual_seed(0)
     inputs = torch.randn(2, 300, 16), torch.randn(8, 16), torch.randn(8)
+    with torch.profiler.profile() as profile:
+        rerouted(F.linear)(*inputs)
+    assert "aten::conv2d" in {event.name for event in profile.events()}
     assert_near(
         outputs_and_gradients(rerouted(F.linear), *inputs), outputs_and_gradients(F.linear, *inputs), 1e-5
     )

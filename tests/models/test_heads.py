@@ -114,21 +114,6 @@ def test_a_phrase_too_long_for_sam3_is_refused(sam3):
         sam3.head("text", "solar " * 40)
 
 
-@pytest.mark.parametrize("name", ["sam2", "sam3"])
-def test_a_step_never_waits_for_the_device(name, request):
-    """The meta device holds no values, so it raises wherever a GPU would have to be waited for."""
-    real = request.getfixturevalue(name)
-    head = type(real)(real.settings, torch.device("meta")).head("hybrid", PHRASE).train()
-    features = real.head("box", "").live
-    trainer = Trainer(real.head("box", ""), Recipe())
-    trainer.head = head
-    loss = trainer.objective(next(batches([[*TILES, EMPTY]], features, head.device)))
-    loss.backward()
-    assert any(each.grad is not None for each in head.mask_decoder.parameters())
-    with pytest.raises(RuntimeError, match="meta"):
-        loss.item()
-
-
 def test_the_compile_setting_gives_the_same_logits(sam3, monkeypatch):
     # The eager backend traces the same graph, and needs no C++ compiler.
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))

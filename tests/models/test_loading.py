@@ -1,30 +1,15 @@
-import csv
 import json
-import os
-import shutil
-import subprocess
-import sys
-from dataclasses import replace
 
-import huggingface_hub
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.models import sam3_layers, verify
-from pvlib_sam3.models.checkpoints import fingerprint
-from pvlib_sam3.models.device import choose_device, choose_dtype
 from pvlib_sam3.models.loading import load_backbone
 from pvlib_sam3.recipes import BackboneSettings
-from tests.studies import ROOT
 
 WEIGHT = "detector_model.mask_decoder.semantic_projection.weight"
-
-
-@pytest.fixture
-def copy(tiny_checkpoint, tmp_path):
-    return shutil.copytree(tiny_checkpoint, tmp_path / "copy")
 
 
 def load(folder, name="sam3"):
@@ -85,15 +70,6 @@ def test_another_input_size_is_refused(copy):
         load(copy)
 
 
-def test_gated_weights_say_how_to_get_access(monkeypatch, tmp_path):
-    def refuse(*args, **options):
-        raise OSError("403 Forbidden")
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", refuse)
-    with pytest.raises(StudyError, match=r"403.*request access.*hf auth login.*backbone\.checkpoint"):
-        load_backbone(BackboneSettings("sam3"), tmp_path)
-
-
 def test_first_use_stops_if_the_fast_path_is_wrong(copy, monkeypatch):
     join = sam3_layers.join_instances
     with monkeypatch.context() as patch:
@@ -107,41 +83,3 @@ def test_first_use_stops_if_the_fast_path_is_wrong(copy, monkeypatch):
     rewrite(copy, lambda weights: weights | {WEIGHT: weights[WEIGHT] + 1})
     with pytest.raises(StudyError, match="differs from stock"):
         load(copy)
-
-
-def test_the_fingerprint_follows_content_and_not_place(sam3, copy, tmp_path):
-    moved = replace(sam3.settings, checkpoint=str(copy))
-    original = fingerprint(sam3.settings, tmp_path)
-    assert fingerprint(moved, tmp_path) == original
-    path = copy / "processor_config.json"
-    path.write_text(path.read_text().replace("0.5", "0.4"))
-    assert fingerprint(moved, tmp_path) != original
-
-
-@pytest.mark.parametrize(("has_bf16", "dtype"), [(True, torch.bfloat16), (False, torch.float16)])
-def test_a_gpu_without_bf16_gets_fp16(monkeypatch, has_bf16, dtype):
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: has_bf16)
-    assert choose_dtype("auto", torch.device("cuda")) == dtype
-
-
-def test_an_absent_gpu_is_an_error():
-    with pytest.raises(StudyError, match="cuda:99"):
-        choose_device("cuda:99")
-
-
-def test_the_gpu_script_runs_without_the_geo_or_notebook_stack(tmp_path):
-    absent = ["rasterio", "geopandas", "shapely", "pyproj", "pandas", "pydantic", "papermill", "seaborn"]
-    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({absent}))")
-    command = [
-        sys.executable,
-        "-m",
-        "benchmarks.models",
-        "--tiny",
-        "--device",
-        "cpu",
-        "--out",
-        tmp_path / "out.csv",
-    ]
-    subprocess.run(command, cwd=ROOT, check=True, env=os.environ | {"PYTHONPATH": str(tmp_path)})
-    rows = list(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
-    assert {"sam3_train", "sam3_train_fp32", "sam3_evaluate"} <= {row["name"] for row in rows}

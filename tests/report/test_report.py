@@ -11,11 +11,13 @@ import pandas as pd
 import pytest
 from nbconvert.filters import markdown2html_mistune
 
+from pvlib_sam3.errors import StudyError
+from pvlib_sam3.recipes import BackboneSettings
 from pvlib_sam3.report import writer
 from pvlib_sam3.report.departures import departures
 from pvlib_sam3.report.pages import write_pages
 from pvlib_sam3.report.text import inert
-from pvlib_sam3.results import save_gallery
+from pvlib_sam3.results import Results, save_gallery
 from support.synthetic import make_results
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
@@ -31,14 +33,15 @@ def shown(monkeypatch):
         yield outputs
 
 
-def run_cells(name, folder, out):
+def run_cells(name, folder, out, edit=str):
     """Run a notebook's code in this process, which spares a kernel's start."""
     scope = {}
     for cell in nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4).cells:
         if "parameters" in cell.metadata.get("tags", []):
             scope |= {"RESULTS": str(folder), "OUT": str(out)}
         elif cell.cell_type == "code":
-            exec(cell.source, scope)
+            exec(edit(cell.source), scope)
+    return scope
 
 
 def test_text_survives_a_markdown_table_as_typed():
@@ -116,3 +119,21 @@ def test_the_notebooks_make_a_report(tmp_path, shown, monkeypatch, design):
         links = re.findall(r'(?:href|src)="([^"#]+)"', page.read_text())
         assert len(links) >= 3 and all((page.parent / unquote(link)).exists() for link in links)
         assert "<script" not in page.read_text()
+
+
+def test_another_studys_records_are_not_relabelled(tmp_path):
+    study = make_results(tmp_path, "demo").study
+    writer.Report(tmp_path, study.model_copy(update={"title": "A new title"}))
+    with pytest.raises(StudyError, match="another study, with other backbone"):
+        writer.Report(tmp_path, study.model_copy(update={"backbone": BackboneSettings("sam3")}))
+    assert Results(tmp_path).study.backbone.name == "sam2"
+
+
+def test_the_claim_worked_by_hand_is_the_ledgers_and_ones_own_joins_it(tmp_path, shown):
+    make_results(tmp_path, "california", tiles=60)
+    scope = run_cells("05_statistics", tmp_path, tmp_path, lambda source: re.sub(r"(?m)^# ", "", source))
+    claims = pd.read_csv(tmp_path / "tables" / "claims.csv", index_col="claim")
+    assert scope["observed"] == pytest.approx(claims.ours["C2"], abs=1e-5)
+    assert claims.ci_low["M1"] < claims.ours["M1"] < claims.ci_high["M1"]
+    write_pages(tmp_path)
+    assert "Boxes map more area than text" in (tmp_path / "index.html").read_text()

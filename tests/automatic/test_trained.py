@@ -2,13 +2,17 @@ import json
 
 import numpy as np
 import pytest
+import torch
+from torchvision.ops import generalized_box_iou_loss
 from typer.testing import CliRunner
 
-from pvlib_sam3.automatic.detector import Detector, DetectorTrainer
+import pvlib_sam3 as pv
+from pvlib_sam3.automatic.detector import Detector, DetectorTrainer, _misfit
 from pvlib_sam3.automatic.trained import train_automatic, training_tiles
 from pvlib_sam3.cli import app
 from pvlib_sam3.data.objects import match_boxes
-from pvlib_sam3.errors import StudyError
+from pvlib_sam3.errors import CheckpointAbsent, StudyError
+from pvlib_sam3.models import checkpoints
 from pvlib_sam3.models.cache import FeatureCache
 from pvlib_sam3.models.verify import probe_tile
 from pvlib_sam3.models.weights import read_weights
@@ -31,12 +35,21 @@ def test_the_detector_learns_to_find_objects_on_unseen_tiles(sam2, tmp_path):
 
 def test_train_makes_a_folder_that_evaluate_and_map_take(make_study, tmp_path):
     study, model = make_study(), tmp_path / "my model"
-    train = ("train", tmp_path / "tiny.yaml", "-o", model, "--set", "automatic.recipe.steps=2")
+    train = (
+        "train",
+        tmp_path / "tiny.yaml",
+        "-o",
+        model,
+        "--set",
+        "automatic.recipe.steps=2",
+        "--set",
+        "phrase=roof panels",
+    )
     command(*train)
     assert sorted(path.name for path in model.iterdir()) == ["model.json", "weights.safetensors"]
     card = json.loads((model / "model.json").read_text())
-    assert (card["format"], card["gsd_m"], card["automatic"]["steps"]) == (2, 0.25, 2)
-    assert "generated" in card["trained_on"]
+    assert (card["format"], card["gsd_m"], card["automatic"]["steps"]) == (3, 0.25, 2)
+    assert "generated" in card["trained_on"] and card["phrase"] == "roof panels"
 
     test = training_tiles(study).folder / "test"
     assert json.loads(command("evaluate", model, test))["tiles"] == 6
@@ -47,7 +60,7 @@ def test_train_makes_a_folder_that_evaluate_and_map_take(make_study, tmp_path):
     )
     with pytest.raises(StudyError, match="would be overwritten"):
         command(*train)
-    with pytest.raises(StudyError, match="is a text model"):
+    with pytest.raises(StudyError, match="--prompt text"):
         command("evaluate", model, test, "--prompt", "box")
 
 
@@ -60,3 +73,20 @@ def test_a_frozen_encoder_is_not_saved_and_a_finished_model_is_reused(make_study
         train_automatic(make_study(), recipe) == folder != train_automatic(make_study(), Adaptation(steps=1))
     )
     assert (folder / "weights.safetensors").stat().st_mtime_ns == written
+
+
+def test_a_unet_needs_no_sam_checkpoint(make_study, tmp_path, monkeypatch):
+    def absent(*_, **__):
+        raise CheckpointAbsent("gated")
+
+    monkeypatch.setattr(checkpoints, "locate", absent)
+    study = make_study("backbone={name: sam3}", "device=auto")
+    model = pv.load(train_automatic(study, Adaptation(steps=1, unet="resnet18")))
+    assert model.evaluate(training_tiles(study).folder / "test")["backbone"] == "U-Net (resnet18)"
+
+
+def test_the_detectors_box_loss_is_torchvisions():
+    corners = (
+        torch.rand(2, 50, 2, 2, generator=torch.Generator().manual_seed(0)).sort(dim=2).values.flatten(2)
+    )
+    torch.testing.assert_close(_misfit(*corners), generalized_box_iou_loss(*corners))
