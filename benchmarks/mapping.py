@@ -73,8 +73,7 @@ def write_scene(path: Path, side_px: int, filled: Window | None = None) -> Path:
 def save_untrained(scratch: Path) -> tuple[float, str]:
     """Save the model. Returns the power of its probabilities that leaves PV_SHARE of PV, and its device."""
     from pvlib_sam3.models.card import ModelCard
-    from pvlib_sam3.models.loading import load_head
-    from pvlib_sam3.models.weights import save_model
+    from pvlib_sam3.models.loading import load_head, save_model
 
     card = ModelCard(
         BackboneSettings("sam2"), None, "text", SEED_PHRASE, WINDOW_PX, GSD_M, None, Adaptation()

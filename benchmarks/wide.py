@@ -18,7 +18,7 @@ from affine import Affine
 
 from benchmarks.timing import Row, isolated, seconds
 from pvlib_sam3.analysis.claims import CLAIMS
-from pvlib_sam3.analysis.evidence import Evidence
+from pvlib_sam3.analysis.effects import Evidence
 from pvlib_sam3.analysis.verdicts import judge_parts, ledger
 from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.rasters import windows

@@ -43,6 +43,8 @@ ClassColumn = Annotated[
 Crs = Annotated[str | None, typer.Option(help="For files with only a world file.")]
 Bands = Annotated[tuple[int, int, int] | None, typer.Option(metavar="R G B", help="For untagged files.")]
 BoxesAreOutlines = Annotated[bool, typer.Option("--boxes-are-outlines", help="Take boxes for exact labels.")]
+MissingLabels = Annotated[str | None, typer.Option(metavar="no_pv", help="Images with no labels hold no PV.")]
+Precision = Annotated[str | None, typer.Option(metavar="fp32", help="By default the model's own setting.")]
 Layer = Annotated[str | None, typer.Option(metavar="NAME", help="The layer of the label file.")]
 
 
@@ -73,6 +75,7 @@ def inspect(
     layer: Layer = None,
     crs: Crs = None,
     bands: Bands = None,
+    missing_labels: MissingLabels = None,
     boxes_are_outlines: BoxesAreOutlines = False,
     sheet: Annotated[Path | None, typer.Option(metavar="FILE", help="Save tiles with their labels.")] = None,
     settings: Settings = None,
@@ -84,7 +87,9 @@ def inspect(
 
     machine = load_machine(settings or [])
     reading = Reading(labels=labels, gsd_m=gsd, classes=classes, class_column=class_column, layer=layer)
-    reading |= {"crs": crs, "bands": bands, "boxes_are_outlines": boxes_are_outlines}
+    reading |= Reading(
+        crs=crs, bands=bands, missing_labels=missing_labels, boxes_are_outlines=boxes_are_outlines
+    )
     if sheet:
         save_sheet(open_tiles(data, machine, **reading), sheet, machine.work_dir)
     print(json.dumps(inspect_data(data, machine, **reading)))
@@ -123,6 +128,7 @@ def evaluate(
     ] = None,
     phrase: Annotated[str | None, typer.Option(help="For zero-shot SAM3. By default 'solar panels'.")] = None,
     checkpoint: Checkpoint = None,
+    precision: Precision = None,
     include_trained: Annotated[
         bool, typer.Option("--include-trained", help="Score its training tiles too.")
     ] = False,
@@ -133,24 +139,23 @@ def evaluate(
     layer: Layer = None,
     crs: Crs = None,
     bands: Bands = None,
+    missing_labels: MissingLabels = None,
     boxes_are_outlines: BoxesAreOutlines = False,
     settings: Settings = None,
 ) -> None:
     """Score a model on labelled data, as JSON."""
     from pvlib_sam3.data.sources import Reading
-    from pvlib_sam3.interface import Model
-    from pvlib_sam3.models.card import find_model
+    from pvlib_sam3.interface import load
     from pvlib_sam3.study import load_machine
 
-    machine = load_machine(settings or [])
-    card, folder = find_model(model, machine.work_dir, prompt, phrase, checkpoint)
-    reading = Reading(labels=labels, gsd_m=gsd, classes=classes, class_column=class_column, layer=layer)
-    reading |= {"crs": crs, "bands": bands, "boxes_are_outlines": boxes_are_outlines}
-    print(
-        json.dumps(
-            Model(card, folder, machine).evaluate(data, prompt, include_trained=include_trained, **reading)
-        )
+    loaded = load(
+        model, checkpoint=checkpoint, precision=precision, phrase=phrase, **dict(load_machine(settings or []))
     )
+    reading = Reading(labels=labels, gsd_m=gsd, classes=classes, class_column=class_column, layer=layer)
+    reading |= Reading(
+        crs=crs, bands=bands, missing_labels=missing_labels, boxes_are_outlines=boxes_are_outlines
+    )
+    print(json.dumps(loaded.evaluate(data, prompt, include_trained=include_trained, **reading)))
 
 
 @app.command()
@@ -187,18 +192,16 @@ def map_(
     crs: Crs = None,
     bands: Bands = None,
     checkpoint: Checkpoint = None,
+    precision: Precision = None,
     settings: Settings = None,
 ) -> None:
     """Write one polygon per installation, and print the totals as JSON."""
-    from pvlib_sam3.mapping.run import map_raster
-    from pvlib_sam3.mapping.saved import saved_network
-    from pvlib_sam3.models.card import find_model
+    from pvlib_sam3.interface import load
     from pvlib_sam3.study import load_machine
 
-    machine = load_machine(settings or [])
+    loaded = load(model, checkpoint=checkpoint, precision=precision, **dict(load_machine(settings or [])))
     options = Options(gsd, crs, bands, overlap, min_area_m2=min_area, kwp_per_m2=kwp_per_m2)
-    network = saved_network(*find_model(model, machine.work_dir, checkpoint=checkpoint), machine)
-    print(json.dumps(asdict(map_raster(network, raster, out, machine, options, probability))))
+    print(json.dumps(loaded.map(raster, out, probability=probability, **asdict(options)).attrs))
 
 
 def main() -> None:

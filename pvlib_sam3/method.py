@@ -44,17 +44,15 @@ RELEASED = {
     "experiment.controls:filled_boxes": "70084955d78c8e136239a060",
     "experiment.controls:spoil": "93b8c051951ad2c5add46a4e",
     "experiment.scoring": "7ee7bbb1e8ba2c9b189c9a4f",
-    "experiment.training": "f8617182ba866887c8245d73",
+    "experiment.training": "1e5f27929d37b3afb6a79cd6",
     "experiment.training:segmentation_loss": "1ecb128513c359a3802ef0f4",
-    "experiment.worker": "98dabb7674dd805fcf678291",
+    "experiment.worker": "deb4b825b0935253b9d7db25",
     "metrics:count_pixels": "4a34aa704878ad9e24c5b2f8",
     "metrics:sort_pixels": "e8ef753a419151edd1bc80ad",
     "models.backbone": "053c1a6a54c23a994fc2e103",
     "models.cpu": "b2f6530f9c3b62b13f84b468",
-    "models.sam2": "c051437a9388329c1d7ae549",
-    "models.sam2_layers": "6bebf0e4e573a64930590dc1",
-    "models.sam3": "312364d3471cbf1270c3390f",
-    "models.sam3_layers": "33965e849dc1c26ec4e5b630",
+    "models.sam2": "9b3634de1ba85c05639fae8b",
+    "models.sam3": "627ea2e7cf8c157f58f825cd",
 }
 
 _PACKAGE = Path(__file__).parent
@@ -80,7 +78,7 @@ class Loss:
 
 
 def model_code(backbone: BackboneSettings) -> tuple[str, ...]:
-    return tuple(f"models.{module}" for module in ("backbone", "cpu", *backbone.family.modules))
+    return tuple(f"models.{module}" for module in ("backbone", "cpu", backbone.name))
 
 
 def method_of(*parts: str) -> int | str:

@@ -34,9 +34,10 @@ PAPER_PROMPTS = ("text", "box", "hybrid")
 
 @dataclass(frozen=True)
 class Family:
+    """A backbone. Its code is the module of the same name in `models`, which has `load`."""
+
     label: str
     checkpoint: str  # the published weights
-    modules: tuple[str, ...]  # in `models`. The first has `load`, and an edit to any makes new runs
     marks: tuple[str, ...]  # the kinds that it takes
     reads_language: bool  # if not, a phrase is only a learned constant and means nothing before training
     model_gb: float  # of what a run saves
@@ -51,7 +52,6 @@ BACKBONES = {
     "sam3": Family(
         "SAM3",
         "facebook/sam3",
-        modules=("sam3", "sam3_layers"),
         marks=("boxes",),  # stock Sam3Model takes no points, so nothing could check ours
         reads_language=True,
         model_gb=0.042,
@@ -63,7 +63,6 @@ BACKBONES = {
     "sam2": Family(
         "SAM 2.1",
         "facebook/sam2.1-hiera-tiny",
-        modules=("sam2", "sam2_layers"),
         marks=("boxes", "points"),
         reads_language=False,
         model_gb=0.017,

@@ -94,7 +94,9 @@ class View:
         elif head.kind.reads_text:
             self._add_unmarked(found, head)
         if not np.isfinite(found).all():
-            raise StudyError("The model returned NaN. Load it with precision='fp32'.")
+            raise StudyError(
+                "The model returned NaN. Load it with precision='fp32', or pass --precision fp32."
+            )
         if found.shape != self.picture.valid.shape:
             scale = np.array([self.to_view.e, self.to_view.a])
             found = ndimage.affine_transform(

@@ -9,8 +9,8 @@ from transformers import AutoModel, AutoTokenizer, Sam2Model, Sam2Processor, Sam
 from pvlib_sam3.experiment.training import segmentation_loss
 from pvlib_sam3.models.checkpoints import locate
 from pvlib_sam3.models.device import DTYPES, autocast
+from pvlib_sam3.models.loading import quiet
 from pvlib_sam3.models.verify import sam3_logits
-from pvlib_sam3.models.weights import quiet
 from pvlib_sam3.recipes import BackboneSettings, Prompt, Recipe
 from pvlib_sam3.tile import Tile
 

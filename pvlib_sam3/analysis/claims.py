@@ -8,9 +8,11 @@ import pandas as pd
 from pvlib_sam3.analysis.bootstrap import Bootstrap, Estimate, matched
 from pvlib_sam3.analysis.effects import (
     FEW_HUNDRED,
+    Evidence,
     acquisition_effect,
     condition_groups,
     matches,
+    of_prompt,
     ranking,
     remaining_gain,
     resolution_gain,
@@ -18,7 +20,6 @@ from pvlib_sam3.analysis.effects import (
     s_score,
     selection_settings,
 )
-from pvlib_sam3.analysis.evidence import Evidence, of_prompt
 from pvlib_sam3.analysis.verdicts import Claim, Part
 from pvlib_sam3.recipes import METRIC_LABELS, SEED_PHRASE
 from pvlib_sam3.results import DETECTED

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pvlib_sam3.analysis.bootstrap import INTERVAL_COLUMNS, Estimate, Interval
-from pvlib_sam3.analysis.evidence import Evidence
+from pvlib_sam3.analysis.effects import Evidence
 from pvlib_sam3.results import data_label
 
 SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_TESTABLE = (

@@ -113,8 +113,7 @@ def _train(study: Study, recipe: Adaptation, folder: Path) -> None:
     import torch  # here, so that a rerun with nothing to do stays quick
 
     from pvlib_sam3.automatic.adapt import Adapter
-    from pvlib_sam3.models.loading import automatic_head
-    from pvlib_sam3.models.weights import save_model
+    from pvlib_sam3.models.loading import automatic_head, save_model
 
     check_hardware(study.model_copy(update={"workers": None}), trains=not recipe.unet)
     card, tiles = _card(study, recipe), training_tiles(study).read_split("train")
@@ -161,7 +160,7 @@ def _detect(study: Study, epochs: int, folder: Path, tiles: list[Tile]) -> dict[
 
     from pvlib_sam3.automatic.detector import Detector, DetectorTrainer
     from pvlib_sam3.experiment.worker import feature_cache
-    from pvlib_sam3.models.weights import read_weights, save_weights
+    from pvlib_sam3.models.loading import read_weights, save_weights
 
     train = training_tiles(study).read_split("train")
     features = feature_cache(study, footing(study.model_copy(update={"workers": None})), train + tiles)

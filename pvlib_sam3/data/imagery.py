@@ -101,7 +101,10 @@ def trust(image: np.ndarray, valid: np.ndarray) -> np.ndarray:
 
 
 def _fill(pixels: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """Where a sample has an untagged collar: its lowest or highest value in every band, from an edge."""
+    """Where a sample has an untagged collar: its lowest or highest value in every band.
+
+    It must reach an edge, or else lie far from all other values.
+    """
     fill = np.zeros_like(valid)
     if valid.any():
         low, middle, high = np.percentile(pixels[valid].astype(float), [0, 50, 100], method="nearest")
@@ -110,7 +113,9 @@ def _fill(pixels: np.ndarray, valid: np.ndarray) -> np.ndarray:
         if high >= 9999 or np.log2(max(high, 0) + 1).is_integer():
             fill |= pixels.min(axis=-1) >= 0.99 * high
     parts, _ = ndimage.label(np.pad(fill | ~valid, 1, constant_values=True))
-    collar = (parts == parts[0, 0])[1:-1, 1:-1] & fill & valid
+    collar, rest = fill & valid, pixels[valid & ~fill].astype(float)
+    if not (rest.size and np.ptp(rest) < (high - low) / 4):
+        collar &= (parts == parts[0, 0])[1:-1, 1:-1]
     # A speck is a shadow or a glint, and too small to move a percentile.
     return (
         ndimage.maximum_filter(collar, 5) if collar.mean() > STRETCH_PERCENTILES[0] / 200 else collar & False

@@ -18,6 +18,7 @@ VECTOR_SUFFIXES = {".gpkg", ".shp", ".zip", ".geojson"}
 LABEL_SUFFIXES = RASTER_SUFFIXES | VECTOR_SUFFIXES | {".json", ".txt"}
 STEM = "{stem}"
 FORMATS = "COCO, LabelMe, VIA, YOLO, GeoPackage, shapefile, GeoJSON or mask images"
+NO_PV = "set `missing_labels: no_pv` in the manifest or --missing-labels no_pv"
 MAX_VRT_DEPTH = 30
 
 LabelT = TypeVar("LabelT")
@@ -58,7 +59,7 @@ def list_pairs(folder: Path, acquisition: Acquisition) -> list[Pair]:
             if not matched.get(image) and (acquisition.missing_labels == "error" or not files):
                 raise StudyError(
                     f"{image} has no labels at {pattern.replace(STEM, image.stem)}. Add them as {FORMATS}, "
-                    "or set `missing_labels: no_pv` in the manifest if only images without PV lack them."
+                    f"or {NO_PV} if only images without PV lack them."
                 )
         labels.append(matched)
     pairs = [Pair(names[image], image, tuple(each.get(image, ()) for each in labels)) for image in images]

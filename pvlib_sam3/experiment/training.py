@@ -17,7 +17,7 @@ from torchvision.ops import sigmoid_focal_loss
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.experiment.scoring import Batch, FeatureSource, batches, grouped, pooled_iou
 from pvlib_sam3.models.backbone import Head
-from pvlib_sam3.models.weights import save_tensors
+from pvlib_sam3.models.loading import save_tensors
 from pvlib_sam3.recipes import Recipe
 from pvlib_sam3.tile import Tile
 

@@ -26,8 +26,7 @@ from pvlib_sam3.models.backbone import Backbone, Head
 from pvlib_sam3.models.cache import FeatureCache
 from pvlib_sam3.models.card import ModelCard
 from pvlib_sam3.models.checkpoints import fingerprint
-from pvlib_sam3.models.loading import load_backbone
-from pvlib_sam3.models.weights import read_weights, save_model
+from pvlib_sam3.models.loading import load_backbone, read_weights, save_model
 from pvlib_sam3.recipes import BackboneSettings
 from pvlib_sam3.results import FILLED_BOXES
 from pvlib_sam3.study import Study

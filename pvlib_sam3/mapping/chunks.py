@@ -108,7 +108,7 @@ def predict_chunk(chunk: Chunk, predict: Predict) -> np.ndarray:
         if answers.shape != images.shape[:3] or not (answers.min() >= 0 and answers.max() <= 1):
             raise StudyError(
                 f"The model did not give each pixel a probability on {chunk.canvas.sources[0].grid.path}. "
-                "Check its weights, or run it in fp32."
+                "Check its weights, or pass --precision fp32."
             )
         for (y, x), answer in zip(wanted, answers, strict=True):
             probability[_core(y), _core(x)] = answer[_core(y, y.start), _core(x, x.start)]

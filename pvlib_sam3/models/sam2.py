@@ -1,8 +1,15 @@
-"""SAM 2.1. It has no text input, so a phrase becomes one learned prompt token."""
+"""SAM 2.1. It has no text input, so a phrase becomes one learned prompt token.
+
+After the classes come its encoder and decoder over the stock layers, without the work that stock discards.
+The encoder's maps are (B, H, W, C). The decoder has a few prompt tokens and hundreds of image cells, so its
+attention projections are folded into the tokens. Tokens stay in fp32; cells keep their cached precision.
+Shapes: N prompts, T tokens, L cells, C channels, H heads of D channels.
+"""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +18,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer, Sam2ImageProcessor, Sam2Model
+from transformers.models.sam2.modeling_sam2 import window_partition, window_unpartition
 
 from pvlib_sam3.models.backbone import (
     NOTHING,
@@ -25,8 +33,7 @@ from pvlib_sam3.models.backbone import (
 from pvlib_sam3.models.checkpoints import locate, locate_all
 from pvlib_sam3.models.cpu import CpuKernels
 from pvlib_sam3.models.device import autocast
-from pvlib_sam3.models.sam2_layers import decode_masks, encode_levels, group_by_cell
-from pvlib_sam3.models.weights import load_frozen
+from pvlib_sam3.models.loading import load_frozen
 from pvlib_sam3.recipes import BackboneSettings, Prompt
 
 CELL_PX = 16  # input pixels per cell of the image embedding
@@ -39,6 +46,8 @@ _VIDEO_ONLY = (
     "temporal_",
     "occlusion_",
 )
+
+_SINGLE_MASK_TOKEN = 2  # follows the object-score and IoU tokens; never switched by stability
 
 
 class Sam2(Backbone):
@@ -168,3 +177,180 @@ class Sam2Head(Pipeline):
 
 def load(settings: BackboneSettings, device: torch.device, work_dir: Path, compile: bool) -> Backbone:
     return Sam2(settings, device)
+
+
+def encode_levels(encoder: Any, decoder: Any, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The fine, middle and coarse maps that the mask decoder reads, from (B, 3, side, side) pixels."""
+    hiera = encoder.backbone
+    cells = hiera.patch_embed(pixels.contiguous(memory_format=torch.channels_last))
+    cells = cells + (_positions if hiera.pos_embed.requires_grad else _fixed_positions)(
+        hiera, cells.shape[1:3]
+    )
+    stages = []
+    for depth, block in enumerate(hiera.blocks):
+        cells = _block(block, cells)
+        if depth in hiera.stage_ends:
+            stages.append(cells)
+    fine, middle, coarse, top = reversed(encoder.neck.convs)
+    from_top = _project(stages[3], top).repeat_interleave(2, 1).repeat_interleave(2, 2)
+    return (
+        _project(stages[0], fine, decoder.conv_s0),
+        _project(stages[1], middle, decoder.conv_s1),
+        _project(stages[2], coarse) + from_top,
+    )
+
+
+def _positions(hiera: Any, size: torch.Size) -> Tensor:
+    return hiera._get_pos_embed(size).contiguous()
+
+
+_fixed_positions = lru_cache(maxsize=2)(_positions)
+
+
+def _block(block: Any, cells: Tensor) -> Tensor:
+    normed = block.layer_norm1(cells)
+    shrink = 2 if block.query_stride else 1
+    if block.dim != block.dim_out:
+        cells = _pool(block.proj(normed), shrink)
+    if block.window_size:
+        windows, padded = window_partition(normed, block.window_size)
+        padded = tuple(side // shrink for side in padded)
+        attended = _attend(block.attn, windows, shrink)
+        cells = cells + window_unpartition(attended, block.window_size // shrink, padded, cells.shape[1:3])
+    else:
+        cells = cells + _attend(block.attn, normed, shrink)
+    return cells + block.mlp(block.layer_norm2(cells))
+
+
+def _attend(attention: Any, cells: Tensor, shrink: int) -> Tensor:
+    query, key, value = attention.qkv(cells).chunk(3, dim=-1)
+    query = _pool(query, shrink)
+    queries, keys, values = (
+        each.flatten(1, 2).unflatten(-1, (attention.num_attention_heads, -1)).transpose(1, 2)
+        for each in (query, key, value)
+    )
+    attended = F.scaled_dot_product_attention(queries, keys, values, scale=attention.scale)
+    return attention.proj(attended.transpose(1, 2).reshape(query.shape))
+
+
+def _pool(cells: Tensor, shrink: int) -> Tensor:
+    if shrink == 1:
+        return cells
+    rows = torch.maximum(cells[:, ::2], cells[:, 1::2])
+    return torch.maximum(rows[:, :, ::2], rows[:, :, 1::2])
+
+
+def _project(cells: Tensor, first: Any, second: Any = None) -> Tensor:
+    """One 1x1 convolution, or two folded into one."""
+    weight, bias = first.weight.flatten(1), first.bias
+    if second:
+        weight, bias = second.weight.flatten(1) @ weight, second.weight.flatten(1) @ bias + second.bias
+    return F.linear(cells, weight, bias)
+
+
+def decode_masks(
+    decoder: Any, prompts: Tensor, positions: Tensor, image: Tensor, middle: Tensor, fine: Tensor
+) -> Tensor:
+    """(N, 4√L, 4√L) float32 logits from (N, t, C) prompt tokens and each prompt's image features."""
+    outputs = torch.cat(
+        [decoder.obj_score_token.weight, decoder.iou_token.weight, decoder.mask_tokens.weight]
+    )
+    tokens = initial = torch.cat([outputs.expand(len(prompts), -1, -1), prompts], dim=1)
+    transformer = decoder.transformer
+    for layer in transformer.layers:
+        if layer.skip_first_layer_pe:
+            tokens = _self_attention(layer.self_attn, tokens, tokens)
+        else:
+            tokens = tokens + _self_attention(layer.self_attn, tokens + initial, tokens)
+        tokens = layer.layer_norm1(tokens)
+        placed = image + positions
+        tokens = layer.layer_norm2(
+            tokens + _read(layer.cross_attn_token_to_image, tokens + initial, placed, image)
+        )
+        tokens = layer.layer_norm3(tokens + layer.mlp(tokens))
+        image = _norm(
+            layer.layer_norm4,
+            _write(layer.cross_attn_image_to_token, tokens + initial, tokens, placed, image),
+        )
+    token, start = (each[:, _SINGLE_MASK_TOKEN, None] for each in (tokens, initial))
+    token = token + _read(transformer.final_attn_token_to_image, token + start, image + positions, image)
+    kernel = decoder.output_hypernetworks_mlps[0](transformer.layer_norm_final_attn(token))
+
+    pixels = F.gelu(_norm(decoder.upscale_layer_norm, _double(decoder.upscale_conv1, image) + middle))
+    pixels = F.gelu(_double(decoder.upscale_conv2, pixels) + fine)
+    logits = (pixels @ kernel.to(pixels.dtype).mT).float()
+    cells = math.isqrt(image.shape[1])
+    return (
+        logits.view(-1, cells, cells, 2, 2, 2, 2)
+        .permute(0, 1, 3, 5, 2, 4, 6)
+        .reshape(-1, 4 * cells, 4 * cells)
+    )
+
+
+def group_by_cell(level: Tensor, doublings: int) -> Tensor:
+    """Reorder (B, pixels, C) from rows to the order in which `_double` emits them."""
+    batch, pixels, channels = level.shape
+    axis = (math.isqrt(pixels) >> doublings, *[2] * doublings)
+    paired = [dim for row in range(1, len(axis) + 1) for dim in (row, row + len(axis))]
+    return level.reshape(batch, *axis, *axis, channels).permute(0, *paired, -1).reshape(level.shape)
+
+
+def _double(upscale: Any, cells: Tensor) -> Tensor:
+    """A 2x2 transposed convolution as one matrix product: (N, L, C) to (N, 4L, C'), unshuffled."""
+    weight = upscale.weight.permute(2, 3, 1, 0).flatten(0, 2).to(cells.dtype)
+    return F.linear(cells, weight, upscale.bias.repeat(4).to(cells.dtype)).view(
+        len(cells), -1, upscale.out_channels
+    )
+
+
+def _norm(norm: Any, cells: Tensor) -> Tensor:
+    return F.layer_norm(
+        cells, norm.normalized_shape, norm.weight.to(cells.dtype), norm.bias.to(cells.dtype), norm.eps
+    )
+
+
+def _heads(attention: Any, tokens: Tensor) -> Tensor:
+    """(N, T, H * D) to (N, H, T, D)."""
+    return tokens.unflatten(-1, (attention.num_attention_heads, -1)).transpose(1, 2)
+
+
+def _fold(heads: Tensor, weight: Tensor) -> Tensor:
+    """(N, H, T, D) through each head's rows of an (H * D, C) weight: (N, H * T, C)."""
+    return torch.einsum("nhtd,hdc->nhtc", heads, weight.unflatten(0, (heads.shape[1], -1))).flatten(1, 2)
+
+
+def _scores(probes: Tensor, placed: Tensor) -> Tensor:
+    """(N, H * T, L). With the cells on the left, their gradient comes back in their own memory order."""
+    return (placed @ probes.to(placed.dtype).mT).mT.contiguous()
+
+
+def _self_attention(attention: Any, placed: Tensor, tokens: Tensor) -> Tensor:
+    return attention(query=placed[:, None], key=placed[:, None], value=tokens[:, None])[0][:, 0]
+
+
+def _read(attention: Any, queries: Tensor, placed: Tensor, image: Tensor) -> Tensor:
+    """What the tokens gather from the image. The key bias cancels in the softmax."""
+    heads = attention.num_attention_heads
+    probes = _fold(_heads(attention, attention.q_proj(queries) * attention.scaling), attention.k_proj.weight)
+    gathered = _scores(probes, placed).softmax(-1) @ image
+    values = torch.einsum(
+        "nhtc,hdc->nthd",
+        gathered.float().unflatten(1, (heads, -1)),
+        attention.v_proj.weight.unflatten(0, (heads, -1)),
+    )
+    return attention.o_proj(values.flatten(2) + attention.v_proj.bias)
+
+
+def _write(attention: Any, keys: Tensor, tokens: Tensor, placed: Tensor, image: Tensor) -> Tensor:
+    """The image plus what its cells gather from the tokens."""
+    heads = attention.num_attention_heads
+    keys = _heads(attention, attention.k_proj(keys) * attention.scaling)
+    offsets = (keys * attention.q_proj.bias.view(heads, 1, -1)).sum(-1).flatten(1)[..., None]
+    scores = _scores(_fold(keys, attention.q_proj.weight), placed) + offsets.to(image.dtype)
+    shares = scores.unflatten(1, (heads, -1)).softmax(2).flatten(1, 2)
+    # Each head's shares sum to one, so each head carries its part of the output bias.
+    values = (
+        _fold(_heads(attention, attention.v_proj(tokens)), attention.o_proj.weight.T)
+        + attention.o_proj.bias / heads
+    )
+    return torch.baddbmm(image, shares.mT, values.to(image.dtype))

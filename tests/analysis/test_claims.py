@@ -2,8 +2,13 @@ import pandas as pd
 import pytest
 
 from pvlib_sam3.analysis.claims import CLAIMS
-from pvlib_sam3.analysis.effects import matched_resolution, phrase_scores, phrase_tests, size_and_imbalance
-from pvlib_sam3.analysis.evidence import Evidence
+from pvlib_sam3.analysis.effects import (
+    Evidence,
+    matched_resolution,
+    phrase_scores,
+    phrase_tests,
+    size_and_imbalance,
+)
 from pvlib_sam3.analysis.verdicts import MARGIN_IOU, judge_parts, ledger, overall
 from support.synthetic import TRANSFER, make_results, small
 

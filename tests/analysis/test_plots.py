@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from matplotlib.colors import to_rgb
 
-from pvlib_sam3.analysis.evidence import Evidence
+from pvlib_sam3.analysis.effects import Evidence
 from pvlib_sam3.analysis.plots import ERROR_COLOURS, learning_curves, paint_errors
 from pvlib_sam3.results import example_tiles
 from support.synthetic import make_results

@@ -12,9 +12,8 @@ from pvlib_sam3.errors import StudyError
 from pvlib_sam3.models.backbone import no_boxes
 from pvlib_sam3.models.card import ModelCard, read_card
 from pvlib_sam3.models.checkpoints import fingerprints
-from pvlib_sam3.models.loading import load_head
+from pvlib_sam3.models.loading import load_head, save_model
 from pvlib_sam3.models.verify import probe_tile
-from pvlib_sam3.models.weights import save_model
 from pvlib_sam3.recipes import Adaptation, BackboneSettings
 
 TILES = [probe_tile(seed, 64) for seed in range(8)]

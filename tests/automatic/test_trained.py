@@ -14,8 +14,8 @@ from pvlib_sam3.data.objects import match_boxes
 from pvlib_sam3.errors import CheckpointAbsent, StudyError
 from pvlib_sam3.models import checkpoints
 from pvlib_sam3.models.cache import FeatureCache
+from pvlib_sam3.models.loading import read_weights
 from pvlib_sam3.models.verify import probe_tile
-from pvlib_sam3.models.weights import read_weights
 from pvlib_sam3.recipes import Adaptation
 
 

@@ -215,3 +215,10 @@ def test_a_vrt_that_holds_itself_is_named(tmp_path):
                 write_vrt(tmp_path / "b.vrt", 9, {"a.vrt": (0, 0, 9, 9)}),
             ]
         )
+
+
+def test_an_untagged_hole_does_not_change_the_stretch(tmp_path):
+    pixels = photo().astype("uint16") * 16
+    pixels[:, 40:60, 40:60] = 65535
+    write(tmp_path / "a.tif", pixels)
+    assert read(tmp_path).image[:30].mean() == pytest.approx(127, abs=3)

@@ -9,10 +9,10 @@ import rasterio
 
 from pvlib_sam3.data import prepare as preparing
 from pvlib_sam3.data import splits, tile_files
-from pvlib_sam3.data.derive import derive_tile
 from pvlib_sam3.data.describe import describe, radiometry
 from pvlib_sam3.data.listing import fingerprint
 from pvlib_sam3.data.objects import object_boxes
+from pvlib_sam3.data.prepare import derive_tile
 from pvlib_sam3.data.sources import open_tiles
 from pvlib_sam3.data.splits import check_no_leak
 from pvlib_sam3.errors import StudyError

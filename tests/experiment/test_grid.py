@@ -13,7 +13,7 @@ from pvlib_sam3.experiment.keys import Footing
 from pvlib_sam3.experiment.plan import control_runs, grid_runs
 from pvlib_sam3.experiment.runs import bind, collect, read_predictions
 from pvlib_sam3.metrics import count_pixels
-from pvlib_sam3.models.weights import read_weights
+from pvlib_sam3.models.loading import read_weights
 
 PHRASE = "solar panels"
 ONE_RUN = ("prompts=[hybrid]", "data.regimes=[independent]", "data.train_sizes=[4]")

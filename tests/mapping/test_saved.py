@@ -6,8 +6,7 @@ import torch
 from pvlib_sam3.mapping.saved import saved_network
 from pvlib_sam3.models.backbone import no_boxes
 from pvlib_sam3.models.card import ModelCard
-from pvlib_sam3.models.loading import load_head
-from pvlib_sam3.models.weights import save_model
+from pvlib_sam3.models.loading import load_head, save_model
 from pvlib_sam3.recipes import BackboneSettings
 from pvlib_sam3.study import Machine
 

@@ -5,7 +5,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.models import sam3_layers, verify
+from pvlib_sam3.models import sam3 as layers
+from pvlib_sam3.models import verify
 from pvlib_sam3.models.loading import load_backbone
 from pvlib_sam3.recipes import BackboneSettings
 
@@ -71,9 +72,9 @@ def test_another_input_size_is_refused(copy):
 
 
 def test_first_use_stops_if_the_fast_path_is_wrong(copy, monkeypatch):
-    join = sam3_layers.join_instances
+    join = layers.join_instances
     with monkeypatch.context() as patch:
-        patch.setattr(sam3_layers, "join_instances", lambda *args: join(*args) * 1.002)
+        patch.setattr(layers, "join_instances", lambda *args: join(*args) * 1.002)
         for _ in range(2):  # a failure is never remembered as a pass
             with pytest.raises(StudyError, match="differs from stock"):
                 load(copy)

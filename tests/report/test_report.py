@@ -14,7 +14,7 @@ from nbconvert.filters import markdown2html_mistune
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.recipes import BackboneSettings
 from pvlib_sam3.report import writer
-from pvlib_sam3.report.departures import departures
+from pvlib_sam3.report.front import departures
 from pvlib_sam3.report.pages import write_pages
 from pvlib_sam3.report.text import inert
 from pvlib_sam3.results import Results, save_gallery

@@ -11,7 +11,7 @@ from pvlib_sam3.data.ground import Grid
 from pvlib_sam3.data.labels.drawn import Drawing, read_drawing
 from pvlib_sam3.data.labels.masks import Legend, MaskFile
 from pvlib_sam3.data.labels.shapes import BOX, OUTLINE, PolygonLabels, class_key
-from pvlib_sam3.data.listing import RASTER_SUFFIXES, STEM, Pair
+from pvlib_sam3.data.listing import NO_PV, RASTER_SUFFIXES, STEM, Pair
 from pvlib_sam3.data.manifest import ALL_CLASSES, Acquisition
 from pvlib_sam3.errors import StudyError, class_error
 
@@ -59,13 +59,13 @@ class Annotator:
                 strict or not drawing.shapes
             ):
                 raise StudyError(
-                    f"{path} does not list {self.grids[unlisted[0]].path}. Add it, or set "
-                    "`missing_labels: no_pv` in the manifest if only images without PV are left out."
+                    f"{path} does not list {self.grids[unlisted[0]].path}. Add it, "
+                    f"or {NO_PV} if only images without PV are left out."
                 )
         if strict and not self.masks and not any(drawing.shapes.values()):
             raise StudyError(
-                f"Nothing is drawn on these images in {self.pattern}. Export the labels again, or set "
-                "`missing_labels: no_pv` in the manifest if the imagery holds no PV."
+                f"Nothing is drawn on these images in {self.pattern}. Export the labels again, "
+                f"or {NO_PV} if the imagery holds no PV."
             )
         column, pv, holes = self._classes(drawing)
         labels = {}

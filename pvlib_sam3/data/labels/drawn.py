@@ -14,8 +14,9 @@ from pvlib_sam3.data.listing import FORMATS, STEM, VECTOR_SUFFIXES, pair_up
 from pvlib_sam3.errors import StudyError
 
 JSON_FORMATS = {"COCO": coco, "LabelMe": labelme, "VIA": via}
-CLASS_WORDS = {"class", "classes", "classname", "classid", "category", "type", "label", "kind"}
-PV_LIKE = re.compile(r"(?<![a-z])pv(?![a-z])|solar|[fp]h?otovolta")
+CLASS_WORDS = {"class", "classes", "classname", "classid", "cls", "category", "type", "label", "kind"}
+DESCRIBING_WORDS = {"panel", "module", "roof", "mount", "pv"}  # `roof_type` holds no classes
+PV_TERM = re.compile(r"((pv|solar|[fp]h?otovolta\w*|rooftop)[ _-]?)+(panel|module|array|anlage|system)?s?")
 
 
 @dataclass
@@ -38,7 +39,7 @@ class Drawing:
         """The attribute that holds the `named` classes, or else the one that looks most like classes."""
         values = self.values()
         likely = [name for name in values if _holds_classes(name, values[name], len(self.attributes))]
-        likely.sort(key=lambda name: (len(values[name]) < 2, not any(map(PV_LIKE.search, values[name]))))
+        likely.sort(key=lambda name: (len(values[name]) < 2, not any(map(PV_TERM.fullmatch, values[name]))))
         holding = [name for name in dict.fromkeys([*likely, *values]) if values[name] & set(named)]
         if len(holding) > 1 and holding[0] not in likely:
             raise StudyError(
@@ -119,15 +120,13 @@ def _add(drawing: Drawing, path: Path, shapes: Mapping[str, list[Shape]]) -> Non
 
 
 def _holds_classes(name: str, values: set[str], shapes: int) -> bool:
+    words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
     if len(values) == shapes > 1:  # "roof 1", "roof 2" and so on name objects
         stems = {re.sub(r"\d+", "", value) for value in values}
         if shapes > 10 or (len(stems) == 1 and stems != {""}):
             return False
-    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    like_pv = [bool(PV_LIKE.search(value)) for value in values]
-    # Notes mention PV now and then, and `panel_type` describes it.
-    if any(like_pv) and not {"note", "notes", "comment", "comments", "source", "file", "owner"} & set(words):
-        return True
-    return bool(values and CLASS_WORDS & set(words)) and not {"panel", "module", "roof", "mount", "pv"} & set(
-        words
-    )
+    if CLASS_WORDS & words and not DESCRIBING_WORDS & words:
+        return bool(values)
+    # Under any other name, it must call some objects just PV. Notes and names only mention it.
+    plain_pv = {value for value in values if PV_TERM.fullmatch(value)}
+    return bool(plain_pv) and (len(values) == 1 or plain_pv != values)

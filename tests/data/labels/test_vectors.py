@@ -89,9 +89,12 @@ def test_an_attribute_of_classes_is_found(tmp_path, read, column, values, name):
 
 def test_attributes_that_describe_pv_are_no_classes(tmp_path, read):
     columns = {"id": [1, 2, 3], "label": ["PV 1", "PV 2", "PV 3"], "roof_type": ["flat", "flat", "gable"]}
-    on_map(**columns, note=["old solar", None, "shaded"], type=["pv", None, "PV"]).to_file(
-        tmp_path / "pv.gpkg"
-    )
+    on_map(
+        **columns,
+        name=["Solar park", "School PV", "Mill"],
+        note=["old solar", None, "shaded"],
+        type=["pv", None, "PV"],
+    ).to_file(tmp_path / "pv.gpkg")
     assert (read("pv.gpkg").mask == MASK).all()
 
 
