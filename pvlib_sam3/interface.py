@@ -45,7 +45,8 @@ def load(
     things are and what computes, such as `device` and `work_dir`.
     """
     if isinstance(model, Study):
-        machine = machine_from(model.model_dump(include=set(Machine.model_fields)) | settings)
+        here = {"device": "auto"} if model.scheduler else {}  # its device is that of the workers
+        machine = machine_from(model.model_dump(include=set(Machine.model_fields)) | here | settings)
         card = ModelCard(
             model.backbone, None, "text", phrase or model.phrase or SEED_PHRASE, model.data.tile_px, None
         )

@@ -155,6 +155,10 @@ class Machine(Section):
     # A number of local processes, "gpus" for one per local GPU, or a Dask scheduler's address.
     workers: PositiveInt | Literal["gpus"] | Annotated[str, Field(pattern=r"^\w+://.+$")] | None = None
 
+    @property
+    def scheduler(self) -> str | None:
+        return self.workers if isinstance(self.workers, str) and self.workers != "gpus" else None
+
 
 class Study(Machine):
     name: Name

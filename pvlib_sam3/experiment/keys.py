@@ -38,11 +38,11 @@ def hardware_of(study: Study) -> tuple[str, str]:
     """The device that will compute, by name, and its precision. A scheduler's workers are asked."""
     from pvlib_sam3.models.device import hardware  # imports torch
 
-    if not isinstance(study.workers, str) or study.workers == "gpus":
+    if not study.scheduler:
         return hardware(study.device, study.backbone.precision)
     from pvlib_sam3.cluster import connect
 
-    with connect(study.workers) as client:
+    with connect(study.scheduler) as client:
         return client.submit(hardware, study.device, study.backbone.precision, pure=False).result()
 
 
