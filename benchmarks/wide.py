@@ -16,6 +16,7 @@ import rasterio
 import shapely
 from affine import Affine
 
+import pvlib_sam3 as pv
 from benchmarks.timing import Row, isolated, seconds
 from pvlib_sam3.analysis.claims import CLAIMS
 from pvlib_sam3.analysis.effects import Evidence
@@ -56,6 +57,8 @@ def rows(scratch: Path) -> Iterator[Row]:
         _write_executed_notebooks(folder, scale)
         yield _row(f"report{suffix}", write_pages, folder)
     yield _help()
+    elapsed_s, peak_gb = isolated(_further_prompts, scratch)
+    yield Row("segment_100_prompts", "cpu", elapsed_s, None, peak_gb)
 
 
 def _row(name: str, work: Callable[..., object], *arguments: Any) -> Row:
@@ -126,6 +129,16 @@ def _write_executed_notebooks(folder: Path, scale: int) -> None:
             if cell.cell_type == "code":
                 cell.outputs = [nbformat.v4.new_output("display_data", data) for data in (table, figure)]
         nbformat.write(nbformat.v4.new_notebook(cells=cells), folder / path.name)
+
+
+def _further_prompts(scratch: Path) -> float:
+    """Boxes and clicks in turn, through the public interface, on a file that has been prompted once."""
+    image, _ = pv.example()
+    model = pv.load("sam2", work_dir=scratch, device="cpu")
+    model.segment(image, points=[[1, 1]])
+    corners = np.random.default_rng(0).integers(0, 220, (50, 2))
+    prompts = [each for at in corners for each in ({"boxes": [[*at, *(at + 30)]]}, {"points": [at]})]
+    return seconds(lambda: [model.segment(image, **prompt).mask for prompt in prompts])
 
 
 def _help() -> Row:
