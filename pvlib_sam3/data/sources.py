@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, TypedDict, Unpack
 
 from pvlib_sam3.config import parse
-from pvlib_sam3.data.labels.drawn import read_pages
+from pvlib_sam3.data.labels.drawn import UnknownFormat, read_pages
 from pvlib_sam3.data.listing import FORMATS, LABEL_SUFFIXES, RASTER_SUFFIXES, STEM, find, list_pairs, name_key
 from pvlib_sam3.data.locate import Located, locate
 from pvlib_sam3.data.manifest import Acquisition, Dataset, load_manifest
@@ -23,7 +23,7 @@ _ENTRY = {"folder", "acquisitions", "blocks", "generate"}
 MASK_FOLDER = re.compile(
     r"(?i)(.*[ _-])?(masks?|labels?|annotations?|ann|gt|ground.?truth|segmentation\w*)(_dir)?"
 )
-MASK_ENDING = re.compile(r"(?i)[ ._-](masks?|labels?|gt|seg)$")
+MASK_AFFIX = re.compile(r"(?i)[ ._-](masks?|labels?|gt|seg)$|^(mask|label|gt)[ _-]")
 
 
 class Reading(TypedDict, total=False):
@@ -154,7 +154,7 @@ def _masks(folder: Path, rasters: Sequence[Path]) -> set[Path]:
     return {
         path
         for path in rasters
-        if MASK_ENDING.search(path.stem)
+        if MASK_AFFIX.search(path.stem)
         or any(map(MASK_FOLDER.fullmatch, path.relative_to(folder).parent.parts))
         or (path.suffix.lower() == ".png" and path.with_suffix("") in photographs)
     }
@@ -167,9 +167,15 @@ def _per_image(
     stems = {name_key(image.stem) for image in images}
     kinds: dict[str, dict[Path, str]] = {}
     for path in files:
-        stem = path.stem if name_key(path.stem) in stems else MASK_ENDING.sub("", path.stem)
+        stem = path.stem if name_key(path.stem) in stems else MASK_AFFIX.sub("", path.stem)
         if name_key(stem) in stems:
-            name = STEM + path.name[len(stem) :].lower()
+            is_mask = path.suffix.lower() in RASTER_SUFFIXES and stem != path.stem
+            name = (
+                path.stem.replace(stem, STEM, 1)
+                if path.stem.startswith(stem)
+                else path.stem[: -len(stem)] + STEM
+            )
+            name = name.lower() + (".*" if is_mask else path.suffix.lower())
             kinds.setdefault(name, {})[path] = name_key(stem)
     if not kinds:
         return None
@@ -196,8 +202,7 @@ def _shared(
     for path in files:
         if path.suffix.lower() in RASTER_SUFFIXES | {".txt"}:
             continue
-        # Beside an export's labels lie other JSON files. What is read is checked again, with its errors.
-        with suppress(StudyError):
+        with suppress(UnknownFormat):  # other JSON files lie beside an export's labels
             if (pages := read_pages(path)) is None:
                 vectors.append(path)
                 continue
@@ -209,7 +214,7 @@ def _shared(
             f"{folder} holds no labels for its images. Add them as {FORMATS}, or name them with --labels."
         )
     labelled = [image for image in images if name_key(image.stem) in listed]
-    return {"labels": [_pattern(folder, chosen)]}, labelled if set(json_files) <= set(listing) else []
+    return {"labels": [_pattern(folder, chosen)]}, labelled
 
 
 def _pattern(folder: Path, paths: Sequence[Path]) -> str:

@@ -19,6 +19,10 @@ DESCRIBING_WORDS = {"panel", "module", "roof", "mount", "pv"}  # `roof_type` hol
 PV_TERM = re.compile(r"((pv|solar|[fp]h?otovolta\w*|rooftop)[ _-]?)+(panel|module|array|anlage|system)?s?")
 
 
+class UnknownFormat(StudyError):
+    """A file is whole, but holds no labels that are read."""
+
+
 @dataclass
 class Drawing:
     """What one annotator's files draw."""
@@ -103,7 +107,7 @@ def read_pages(path: Path) -> list[Page] | None:
                     return reader.read(path, document)
         if "features" in document or "coordinates" in document or "geometry" in document:
             return None
-    raise StudyError(f"{path} is in no format that is read. Export the labels as {FORMATS}.")
+    raise UnknownFormat(f"{path} is in no format that is read. Export the labels as {FORMATS}.")
 
 
 def side_files(labels: Iterable[Path]) -> set[Path]:

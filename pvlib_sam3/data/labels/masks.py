@@ -40,6 +40,7 @@ class MaskFile:
             self.palette = None
         # A nodata of 0 is how GIS programs write the background.
         self.nodata = None if self.raster.nodata in (0, *legend.codes) else self.raster.nodata
+        self.has_clear = self.has_opaque = False  # in what has been decoded
         self.scale = 255 if np.dtype(self.raster.dtypes[0]).kind == "f" else 1
         self.lossy = self.raster.driver == "JPEG" or self.raster.profile.get("compress") in ("jpeg", "webp")
 
@@ -64,7 +65,11 @@ class MaskFile:
         if self.palette is not None:
             bands = np.moveaxis(self.palette[bands[0], :3], -1, 0) * has_data
         elif self.raster.colorinterp[-1].name == "alpha":
-            bands = bands[:-1] * (bands[-1] > 127)
+            bands = bands[:-1] * (opaque := bands[-1] > 127)
+            self.has_clear, self.has_opaque = (
+                self.has_clear or not opaque.all(),
+                self.has_opaque or opaque.any(),
+            )
         bands = (np.rint(bands * self.scale) if self.scale > 1 else bands).astype(np.int64)
         if len(bands) < 3:
             return raw[0], bands[0] * _GREY, has_data
@@ -81,9 +86,7 @@ class Legend:
 
     def __init__(self, masks: Mapping[Path, Grid], classes: Sequence[str]) -> None:
         self.masks, named = masks, set(map(class_key, classes))
-        self.where = f"{next(iter(masks))}" + (
-            f" and the {len(masks) - 1} other masks" if len(masks) > 1 else ""
-        )
+        self.where = f"{next(iter(masks))}" + (f" and {len(masks) - 1} more" if len(masks) > 1 else "")
         self.colours = {name for name in named if re.fullmatch("#[0-9a-f]{6}", name)}
         self.codes = [int(name) for name in named if name.isdecimal()]
         self.pixels: Counter[int] = Counter()
@@ -91,11 +94,15 @@ class Legend:
         self.by_file: list[set[int]] = []
         self.classes: set[str] = set()
         self.lossy, self.scale, self.nodata, nodata_px, nodata_beside_zero = False, 1, 0.0, 0, False
+        drawn_in_alpha = False
         for path, grid in masks.items():
             with closing(MaskFile(path, grid, self)) as file:
                 zero_px, absent_px = self._count(file)
             nodata_px += absent_px
+            drawn_in_alpha |= file.has_clear and file.has_opaque
             nodata_beside_zero |= bool(zero_px and absent_px)
+        if drawn_in_alpha and not self.pixels:
+            raise StudyError(f"{self.where} holds only black and transparency. Draw PV in another colour.")
         if nodata_beside_zero and not self.pixels and not named:
             raise StudyError(
                 f"In {self.where} all that is marked is tagged as nodata. If it is PV, name {self.nodata:g} "

@@ -82,6 +82,8 @@ def _read_layer(path: Path, layer: str | None) -> geopandas.GeoDataFrame:
             for suffix in (".shp", ".shx", ".dbf") if path.suffix.lower() == ".shp" else ():
                 _check_whole(path.with_suffix(suffix if path.suffix.islower() else suffix.upper()))
             layers = {name: str(path) for name, geometry in pyogrio.list_layers(path) if geometry}
+        if not layers:
+            raise StudyError(f"{path} holds no shapefile or layer of shapes. Export the labels again.")
         if layer is None and len(layers) == 1:
             [layer] = layers
         if layer not in layers:

@@ -175,3 +175,9 @@ def test_a_named_class_survives_jpeg(tmp_path, read):
     with pytest.raises(StudyError, match="several classes"):
         read("m.jpg")
     assert (read("m.jpg", classes="#ff0000").mask ^ MASK).sum() < 0.05 * MASK.sum()
+
+
+def test_black_on_transparent_does_not_pass_for_no_pv(tmp_path, read):
+    write(tmp_path / "m.png", np.stack([WHITE * 0] * 3 + [WHITE]))
+    with pytest.raises(StudyError, match="another colour"):
+        read("m.png")
