@@ -60,7 +60,11 @@ def score(
             if left_out
             else "The data holds only nodata. Check the nodata value and alpha band of its files."
         )
-    return summarise(**counts) | {"tiles": len(counts["tp"]), "tiles_left_out": left_out}
+    is_known = card.seen_pixels or not card.gsd_m  # a stored model may not say what it trained on
+    return summarise(**counts) | {
+        "tiles": len(counts["tp"]),
+        "tiles_left_out": left_out if is_known else None,
+    }
 
 
 def _pixel_size(reader: Reader, card: ModelCard) -> float | None:

@@ -51,7 +51,7 @@ RELEASED = {
     "metrics:sort_pixels": "e8ef753a419151edd1bc80ad",
     "models.backbone": "053c1a6a54c23a994fc2e103",
     "models.cpu": "b2f6530f9c3b62b13f84b468",
-    "models.sam2": "9b3634de1ba85c05639fae8b",
+    "models.sam2": "d4e5924ddc23c3e34fd50043",
     "models.sam3": "627ea2e7cf8c157f58f825cd",
 }
 

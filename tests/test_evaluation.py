@@ -54,7 +54,7 @@ def test_a_false_alarm_on_a_background_of_nodata_counts(tmp_path):
     image = write(tmp_path / "a.tif", picture(MASK))
     labels = np.where(MASK & panels((0, 0, 99, 99), shape=MASK.shape), 1, 255).astype("uint8")
     scores = model(tmp_path).evaluate(image, labels=write(tmp_path / "m.tif", labels[None], nodata=255))
-    assert scores["precision"] == pytest.approx(2 / 3)
+    assert scores["precision"] == pytest.approx(2 / 3) and scores["tiles_left_out"] is None
 
 
 @pytest.mark.parametrize("by", ["pixels", "ground"])

@@ -30,7 +30,7 @@ from pvlib_sam3.models.backbone import (
     sam2_points,
     to_image,
 )
-from pvlib_sam3.models.checkpoints import locate, locate_all
+from pvlib_sam3.models.checkpoints import PROCESSOR, TOKENIZER, locate
 from pvlib_sam3.models.cpu import CpuKernels
 from pvlib_sam3.models.device import autocast
 from pvlib_sam3.models.loading import load_frozen
@@ -53,7 +53,7 @@ _SINGLE_MASK_TOKEN = 2  # follows the object-score and IoU tokens; never switche
 class Sam2(Backbone):
     def __init__(self, settings: BackboneSettings, device: torch.device) -> None:
         super().__init__(settings, device)
-        folder = locate_all(settings)[0]
+        folder = locate(settings.source, needs=[PROCESSOR])
         self.model = load_frozen(Sam2Model, settings.source, ("sam2", "sam2_video"), _VIDEO_ONLY).to(device)
         self.processor = Sam2ImageProcessor.from_pretrained(folder)
         self.encoder = self.model.vision_encoder
@@ -120,7 +120,9 @@ class Sam2(Backbone):
     def _text_encoder(self) -> tuple[Any, Any]:
         source = self.settings.text_encoder
         with torch.random.fork_rng([]):  # loading on first use must not move a run's seeded generator
-            return AutoTokenizer.from_pretrained(locate(source)), load_frozen(AutoModel, source)
+            return AutoTokenizer.from_pretrained(locate(source, needs=[TOKENIZER])), load_frozen(
+                AutoModel, source
+            )
 
 
 class Sam2Head(Pipeline):
