@@ -358,11 +358,11 @@ automatic:
   boxes: null
   no_pv:
     source: south_tyrol
-    path: no_pv
+    path: withheld
     gsd_m: 0.137
   scene:
     source: south_tyrol
-    path: village.tif
+    path: withheld
     gsd_m: null
 keep_text_encoder: false
 show_imagery: false
