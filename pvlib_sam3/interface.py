@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -41,8 +41,8 @@ def load(
 ) -> "Model":
     """A backbone by its name, a saved model's folder, a run's key, or a study's backbone as published.
 
-    `phrase` is for a backbone that reads text as published. `settings` say where
-    things are and what computes, such as `device` and `work_dir`.
+    `phrase` is for a backbone that reads text as published. `settings` say where things are and what
+    computes, such as `device` and `work_dir`.
     """
     if isinstance(model, Study):
         here = {"device": "auto"} if model.scheduler else {}  # its device is that of the workers
@@ -66,7 +66,7 @@ class Model:
     def __init__(self, card: ModelCard, folder: Path | None, machine: Machine) -> None:
         self.card, self.folder, self.machine = card, folder, machine
         self._last: tuple[Any, View] | None = None
-        self._head = lru_cache(maxsize=len(PROMPTS))(self._load_head)
+        self._heads: dict[str, Head] = {}  # each prompt's latest
 
     def segment(
         self,
@@ -191,12 +191,15 @@ class Model:
 
         return load_head(self.card, self.folder, self.machine.work_dir, self.machine.device)
 
-    def _load_head(self, prompt: str, phrase: str) -> "Head":
+    def _head(self, prompt: str, phrase: str) -> "Head":
         if self.folder:
             return self._saved
-        head = self.pipeline(prompt, phrase)
-        has_text_encoder = head.kind.reads_text and self.card.backbone.family.text_encoder_gb
-        return self._backbone.head(prompt, phrase, head.weights()) if has_text_encoder else head  # without it
+        if prompt not in self._heads or self._heads[prompt].phrase != phrase:
+            head = self.pipeline(prompt, phrase)
+            if head.kind.reads_text and self.card.backbone.family.text_encoder_gb:
+                head = self._backbone.head(prompt, phrase, head.weights())  # without its text encoder
+            self._heads[prompt] = head
+        return self._heads[prompt]
 
     def _network(self) -> Network:
         network = saved_network(self.card, self.folder, self.machine)

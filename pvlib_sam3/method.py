@@ -49,9 +49,9 @@ RELEASED = {
     "experiment.worker": "deb4b825b0935253b9d7db25",
     "metrics:count_pixels": "4a34aa704878ad9e24c5b2f8",
     "metrics:sort_pixels": "e8ef753a419151edd1bc80ad",
-    "models.backbone": "053c1a6a54c23a994fc2e103",
+    "models.backbone": "8a2448e1f3532cf1fbad269b",
     "models.cpu": "b2f6530f9c3b62b13f84b468",
-    "models.sam2": "d4e5924ddc23c3e34fd50043",
+    "models.sam2": "f995e43ae4d270c49f3f00f9",
     "models.sam3": "627ea2e7cf8c157f58f825cd",
 }
 

@@ -1,9 +1,10 @@
 """One image under prompts: its pixels as a model sees them, window by window, and what was found."""
 
 import io
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -168,7 +169,10 @@ class View:
         self._features[square] = features
         if len(self._features) * sum(each.nbytes for each in features.values()) > KEPT_BYTES:
             del self._features[next(iter(self._features))]
-        return head.probability(features, [marks.astype(np.float32)], (side, side))[0]
+        groups = np.array_split(
+            marks.astype(np.float32), max(math.ceil(len(marks) / (head.marks_at_once or math.inf)), 1)
+        )
+        return reduce(np.maximum, (head.probability(features, [group], (side, side))[0] for group in groups))
 
     def _read(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         return self.picture.pixels[window.toslices()], self.picture.valid[window.toslices()]
@@ -186,7 +190,7 @@ class Found:
 
     @property
     def image(self) -> np.ndarray:
-        return self.picture.pixels
+        return self.picture.pixels.copy()  # the model's kept encodings are of these very pixels
 
     @cached_property
     def mask(self) -> np.ndarray:

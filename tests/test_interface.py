@@ -9,6 +9,7 @@ from PIL import Image
 
 import pvlib_sam3 as pv
 from pvlib_sam3.models.backbone import Backbone
+from pvlib_sam3.models.sam2 import Sam2Head
 from pvlib_sam3.models.verify import probe_tile
 from tests.mapping.scenes import NORTH_UP, UTM, write
 
@@ -126,3 +127,10 @@ def test_sam3_reads_text_and_takes_no_points(tiny_checkpoint):
     assert len({model.segment(TILE.image, **prompt).probability.tobytes() for prompt in prompts}) == 4
     with pytest.raises(pv.StudyError, match="cannot use points"):
         model.segment(TILE.image, points=[[9, 9]])
+
+
+def test_many_boxes_are_decoded_a_few_at_a_time_to_the_same_mask(model, monkeypatch):
+    together = model.segment(TILE.image, boxes=TILE.boxes)
+    monkeypatch.setattr(Sam2Head, "marks_at_once", 2)
+    apart = model.segment(TILE.image, boxes=TILE.boxes)
+    assert not np.array_equal(apart.probability, together.probability) and iou(apart, together.mask) > 0.99

@@ -29,7 +29,7 @@ SEED = 0
 
 
 def training_tiles(study: Study) -> TileSet:
-    return prepare(study, study.data)[0]
+    return prepare(study, study.data.model_copy(update={"derived": []}))[0]
 
 
 def train_automatic(study: Study, recipe: Adaptation) -> Path:

@@ -1,6 +1,7 @@
 """From a study's design to stored, split tiles, and to their coarser or hazier versions."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -28,7 +29,6 @@ from pvlib_sam3.study import Derived, Design, Split, Study
 from pvlib_sam3.tile import Tile
 
 FORMAT = 2  # raise it whenever the same inputs would give other tiles
-
 MIN_TILE_PX = 16
 
 
@@ -38,10 +38,8 @@ def prepare(study: Study, design: Design) -> list[TileSet]:
     located = locate(design.name, study)
     selection = study.selection.split if study.selection and design.name == study.data.name else None
     store = study.work_dir / "tiles"
-    settings, files = _settings(located, design, selection), fingerprint(_files(located))
-    key, format_1_key = key_of(FORMAT, *settings, files), key_of(1, *settings, [file[:3] for file in files])
-    earlier = store / f"{design.name}-{format_1_key}"
-    folder = build_once(store / f"{design.name}-{key}", partial(_cut, located, design, selection, earlier))
+    key = key_of(FORMAT, *_settings(located, design, selection), fingerprint(_files(located)))
+    folder = build_once(store / f"{design.name}-{key}", partial(_cut, located, design, selection))
     tilesets = {name: TileSet.open(folder / name) for name in located.dataset.names}
     keys = dict.fromkeys(tilesets, key)
     for derived in design.derived:
@@ -70,16 +68,35 @@ def _files(located: Located) -> set[Path]:
     return files
 
 
-def _stored_split(folder: Path, tiles: pd.DataFrame, acquisitions: list[str]) -> pd.DataFrame | None:
-    """The split of tiles of format 1, so that runs on them stay valid. None if it no longer holds."""
-    if not folder.is_dir():
-        return None
-    stored = pd.concat(TileSet.open(folder / name).table.assign(acquisition=name) for name in acquisitions)
-    drawn = tiles.dropna(subset="block").merge(stored[["acquisition", "tile", "split"]])
-    return drawn if len(drawn) == len(stored) and drawn.groupby("block").split.nunique().max() == 1 else None
+def _split(
+    tiles: pd.DataFrame, names: list[str], design: Design, selection: Split | None, store: Path
+) -> pd.DataFrame:
+    draw, stored = partial(draw_splits, tiles, names, design, selection), _format_1_splits(store, names)
+    with suppress(StudyError):
+        if stored and _members(compact := draw(compact=True)) in stored:
+            return compact  # so that the runs on those tiles stay valid
+    with suppress(StudyError):  # a test of several blocks can leave too few for prompt selection
+        return draw()
+    return draw(compact=True)
 
 
-def _cut(located: Located, design: Design, selection: Split | None, earlier: Path, folder: Path) -> None:
+def _format_1_splits(store: Path, acquisitions: list[str]) -> list[set[tuple[str, str, str]]]:
+    splits = []
+    for folder in store.iterdir():
+        with suppress(OSError):  # it holds other acquisitions
+            tilesets = [TileSet.open(folder / name) for name in acquisitions]
+            if tilesets[0].format == 1:
+                splits.append(
+                    _members(pd.concat(each.table.assign(acquisition=each.acquisition) for each in tilesets))
+                )
+    return splits
+
+
+def _members(split: pd.DataFrame) -> set[tuple[str, str, str]]:
+    return set(zip(split.acquisition, split.tile, split.split, strict=True))
+
+
+def _cut(located: Located, design: Design, selection: Split | None, folder: Path) -> None:
     dataset = located.dataset
     with small_block_cache():
         readers = open_readers(located.acquisitions, design.tile_px)
@@ -93,13 +110,13 @@ def _cut(located: Located, design: Design, selection: Split | None, earlier: Pat
                 generated=dataset.generate is not None,
                 gsd_m=reader.gsd_m,
                 tile_px=reader.tile_px,
+                format=FORMAT,
                 stretch=list(reader.stretch) if reader.stretch else None,
             )
             for name, reader in zip(dataset.names, readers, strict=True)
         ]
         tiles = survey(readers, dataset.blocks, located.folder, design.block_m, design.empty_share > 0)
-        if (drawn := _stored_split(earlier, tiles, dataset.names)) is None:
-            drawn = draw_splits(tiles, dataset.names, design, selection)
+        drawn = _split(tiles, dataset.names, design, selection, folder.parent)
         for header, reader in zip(headers, readers, strict=True):
             plan = drawn[drawn.acquisition == header.acquisition]
             cuts = reader.cuts(set(plan.tile), whole=reader.ready_made)

@@ -13,12 +13,17 @@ CROWDED = 0.75  # a split that takes this share of the tiles already covers the 
 
 
 def draw_splits(
-    tiles: pd.DataFrame, acquisitions: list[str], design: Design, selection: Split | None
+    tiles: pd.DataFrame,
+    acquisitions: list[str],
+    design: Design,
+    selection: Split | None,
+    compact: bool = False,
 ) -> pd.DataFrame:
     """The tiles that are used, with their `split`, from rows of `acquisition, tile, has_pv, block`.
 
     Each part gets the fewest blocks that fill it, the main parts first. Where that leaves much ground
     over, the spare blocks are dealt out too, and each part draws from its blocks in turn.
+    `compact` stops at the fewest blocks, which is the split that tiles of format 1 have.
     """
     placed = tiles[tiles.block.notna()]
     kinds = pd.MultiIndex.from_product([acquisitions, [True, False]])
@@ -33,12 +38,12 @@ def draw_splits(
         for split, size in sizes.model_dump().items():
             n_empty = min(round(size * design.empty_share), max(size - 1, 0))
             wanted[prefix + split] = np.tile([size - n_empty, n_empty], len(acquisitions))
-        if (allotted := _allot(free, wanted, design.split_seed)) is None:
+        if (allotted := _allot(free, wanted, design.split_seed, 0 if compact else MIN_TEST_BLOCKS)) is None:
             raise StudyError(_shortage(design, prefix, free, wanted, len(tiles) - len(placed)))
         regions, needs = regions | allotted, needs | wanted
         free = free.drop([block for blocks in allotted.values() for block in blocks])
     used = sum(needs[split] for split in MAIN_SPLITS) / np.maximum(counts.sum().to_numpy(), 1)
-    if spread := used.max() < CROWDED or len(regions["test"]) < MIN_TEST_BLOCKS:
+    if spread := not compact and (used.max() < CROWDED or len(regions["test"]) < MIN_TEST_BLOCKS):
         _deal(free, regions, needs, design.split_seed)
     drawn = []
     for split, blocks in regions.items():
@@ -87,9 +92,11 @@ def check_no_leak(source: TileSet, target: TileSet) -> None:
         )
 
 
-def _allot(counts: pd.DataFrame, needs: dict[str, np.ndarray], seed: int) -> dict[str, list[str]] | None:
+def _allot(
+    counts: pd.DataFrame, needs: dict[str, np.ndarray], seed: int, test_blocks: int
+) -> dict[str, list[str]] | None:
     """Blocks for each split. Of several seeded orders, the first that leaves the most tiles over wins,
-    among those with enough test blocks for an interval if there are any.
+    among those with `test_blocks` or more for the test if there are any.
     """
     total, available = sum(needs.values(), np.array(0)), counts.sum().to_numpy()
     if (available < total).any():
@@ -101,7 +108,7 @@ def _allot(counts: pd.DataFrame, needs: dict[str, np.ndarray], seed: int) -> dic
         regions = _fill(shuffled(supply, seed, attempt), supply, needs, scarcest)
         if regions is not None:
             used = sum(supply[block][scarcest] for blocks in regions.values() for block in blocks)
-            cost = ("test" in regions and len(regions["test"]) < MIN_TEST_BLOCKS, used)
+            cost = ("test" in regions and len(regions["test"]) < test_blocks, used)
             if cost < least:
                 best, least = regions, cost
             if cost == (False, total[scarcest]):

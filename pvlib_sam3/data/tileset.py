@@ -29,6 +29,7 @@ class TileSet:
     gsd_m: float = field(compare=False)
     tile_px: int = field(compare=False)
     stretch: list[float] | None = field(default=None, compare=False)  # raw values that became 0 and 255
+    format: int = field(default=1, compare=False)
 
     @classmethod
     def open(cls, folder: Path) -> Self:

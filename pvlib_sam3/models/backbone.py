@@ -78,6 +78,7 @@ class Head(nn.Module, ABC):
     """The trained parts of one pipeline. The optimiser updates those with `requires_grad`."""
 
     scoring_batch_size = 2
+    marks_at_once: int | None = None  # set where each is decoded alone, and so takes memory of its own
 
     def __init__(
         self, device: torch.device, dtype: torch.dtype, prompt: Prompt = "text", phrase: str = ""

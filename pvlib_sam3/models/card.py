@@ -78,12 +78,13 @@ def find_model(
 
 
 def read_card(folder: Path) -> ModelCard:
+    from pydantic import TypeAdapter  # a bare GPU host writes cards, and has no pydantic
+
     try:
         card = json.loads((folder / "model.json").read_bytes())
         check_format(folder, found := card.pop("format"), 1, 2, FORMAT)
         if found == 1 and card.get("automatic"):
             card["automatic"] |= _FORMAT_1_RECIPE
-        automatic = Adaptation(**card["automatic"]) if card.get("automatic") else None
-        return ModelCard(**card | {"backbone": BackboneSettings(**card["backbone"]), "automatic": automatic})
+        return TypeAdapter(ModelCard).validate_python(card)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise StudyError(f"{folder} is not a saved model: it has no readable model.json.") from error

@@ -127,7 +127,7 @@ class Sam2(Backbone):
 
 class Sam2Head(Pipeline):
     backbone: Sam2
-    scoring_batch_size = 4
+    scoring_batch_size, marks_at_once = 4, 32
     sentence: Tensor
 
     def __init__(self, backbone: Sam2, prompt: Prompt, phrase: str) -> None:

@@ -1,7 +1,6 @@
 """A report's text and tables, with users' names and phrases kept inert in Markdown, HTML, LaTeX and CSV."""
 
 import re
-from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -70,22 +69,11 @@ def as_csv(frame: pd.DataFrame) -> str:
 def as_latex(frame: pd.DataFrame, caption: str, digits: int = 3) -> str:
     """A `table` environment. It needs the booktabs package."""
     align = "".join("r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in frame.dtypes)
-    rows = [frame.columns, *as_text(frame, digits).to_numpy()]
-    head, *body = (" & ".join(map(latex, row)) + r" \\" for row in rows)
-    lines = [
-        *(
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{latex(caption)}}}",
-            rf"\begin{{tabular}}{{{align}}}",
-        ),
-        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"),
-    ]
-    return "\n".join(lines) + "\n"
+    cells = as_text(frame, digits).map(latex).rename(columns=latex).reset_index(drop=True)
+    return cells.style.hide().to_latex(
+        column_format=align, caption=latex(caption), position_float="centering", hrules=True
+    )
 
 
 def as_html(frame: pd.DataFrame, digits: int = 3) -> str:
-    head = "".join(f"<th>{escape(str(column))}</th>" for column in frame.columns)
-    rows = ("".join(f"<td>{escape(cell)}</td>" for cell in row) for row in as_text(frame, digits).to_numpy())
-    body = "".join(f"<tr>{row}</tr>" for row in rows)
-    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    return as_text(frame, digits).to_html(index=False, border=0, justify="left")

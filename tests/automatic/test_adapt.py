@@ -15,11 +15,13 @@ def cropper(**recipe):
 @pytest.mark.parametrize("augment", [False, True])
 def test_the_mask_moves_with_the_image(augment):
     crops = cropper(augment=augment, pv_free_share=0)
-    for crop in [draw() for _ in range(20) for draw in (crops.half, crops.whole)]:
-        if crop.mask.sum() > 30:  # the panels are the dark pixels
-            grey = crop.image.mean(axis=2)
-            dark = grey < (np.median(grey[crop.mask]) + np.median(grey[~crop.mask])) / 2
-            assert (dark & crop.mask).sum() / (dark | crop.mask).sum() > 0.8
+    drawn = [draw() for _ in range(20) for draw in (crops.half, crops.whole)]
+    with_pv = [crop for crop in drawn if crop.mask.sum() > 30]
+    assert len(with_pv) > 25
+    for crop in with_pv:  # the panels are the dark pixels
+        grey = crop.image.mean(axis=2)
+        dark = grey < (np.median(grey[crop.mask]) + np.median(grey[~crop.mask])) / 2
+        assert (dark & crop.mask).sum() / (dark | crop.mask).sum() > 0.8
 
 
 def test_without_augmentation_a_whole_crop_only_rearranges_pixels():

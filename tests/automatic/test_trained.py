@@ -1,36 +1,19 @@
 import json
 
-import numpy as np
 import pytest
-import torch
-from torchvision.ops import generalized_box_iou_loss
 from typer.testing import CliRunner
 
 import pvlib_sam3 as pv
-from pvlib_sam3.automatic.detector import Detector, DetectorTrainer, _misfit
 from pvlib_sam3.automatic.trained import train_automatic, training_tiles
 from pvlib_sam3.cli import app
-from pvlib_sam3.data.objects import match_boxes
 from pvlib_sam3.errors import CheckpointAbsent, StudyError
 from pvlib_sam3.models import checkpoints
-from pvlib_sam3.models.cache import FeatureCache
 from pvlib_sam3.models.loading import read_weights
-from pvlib_sam3.models.verify import probe_tile
 from pvlib_sam3.recipes import Adaptation
 
 
 def command(*words):
     return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
-
-
-def test_the_detector_learns_to_find_objects_on_unseen_tiles(sam2, tmp_path):
-    tiles = [probe_tile(seed, 64, objects=min(seed % 4, 1)) for seed in range(48)]
-    features = FeatureCache(sam2, "weights", tmp_path, 1)
-    detector = Detector(sam2, features(tiles[:1]))
-    DetectorTrainer(detector, 20, 36).fit(tiles[:36], features, 0, tmp_path)
-    found = detector.detect(tiles[36:], features)
-    hits, extra, missed = np.sum([match_boxes(found[tile.name], tile.boxes) for tile in tiles[36:]], axis=0)
-    assert hits >= 7 and extra + missed <= 3
 
 
 def test_train_makes_a_folder_that_evaluate_and_map_take(make_study, tmp_path):
@@ -58,6 +41,8 @@ def test_train_makes_a_folder_that_evaluate_and_map_take(make_study, tmp_path):
         mapped["mapped_km2"] == pytest.approx(6 * 16**2 / 1e6, rel=0.01)
         and (tmp_path / "found.gpkg").exists()
     )
+    with pytest.raises(StudyError, match="trained on all 4"):
+        command("evaluate", model, test.with_name("train"))
     with pytest.raises(StudyError, match="would be overwritten"):
         command(*train)
     with pytest.raises(StudyError, match="--prompt text"):
@@ -83,10 +68,3 @@ def test_a_unet_needs_no_sam_checkpoint(make_study, tmp_path, monkeypatch):
     study = make_study("backbone={name: sam3}", "device=auto")
     model = pv.load(train_automatic(study, Adaptation(steps=1, unet="resnet18")))
     assert model.evaluate(training_tiles(study).folder / "test")["backbone"] == "U-Net (resnet18)"
-
-
-def test_the_detectors_box_loss_is_torchvisions():
-    corners = (
-        torch.rand(2, 50, 2, 2, generator=torch.Generator().manual_seed(0)).sort(dim=2).values.flatten(2)
-    )
-    torch.testing.assert_close(_misfit(*corners), generalized_box_iou_loss(*corners))

@@ -1,7 +1,9 @@
 import errno
+import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +12,6 @@ import rasterio
 from pvlib_sam3.data import prepare as preparing
 from pvlib_sam3.data import splits, tile_files
 from pvlib_sam3.data.describe import describe, radiometry
-from pvlib_sam3.data.listing import fingerprint
 from pvlib_sam3.data.objects import object_boxes
 from pvlib_sam3.data.prepare import derive_tile
 from pvlib_sam3.data.sources import open_tiles
@@ -65,19 +66,17 @@ def test_a_fresh_build_is_identical(tilesets, tmp_path):
         assert one.table.equals(other.table)
 
 
-def test_tiles_of_format_1_keep_their_split(tmp_path, monkeypatch):
-    settings = tile_folder(tmp_path, 40)
+def test_tiles_of_format_1_keep_their_split_wherever_their_files_have_moved(tmp_path, monkeypatch):
     with monkeypatch.context() as format_1:
-        format_1.setattr(preparing, "FORMAT", 1)
-        format_1.setattr(preparing, "fingerprint", lambda files: [each[:3] for each in fingerprint(files)])
-        format_1.setattr(splits, "CROWDED", 0)
-        format_1.setattr(splits, "MIN_TEST_BLOCKS", 0)
-        [stored] = prepared(settings)
-    [opened], [fresh] = (
-        prepared(settings),
-        prepared(settings.model_copy(update={"work_dir": tmp_path / ".new"})),
-    )
-    assert opened != stored and opened.table.equals(stored.table) and not fresh.table.equals(stored.table)
+        format_1.setattr(preparing, "draw_splits", partial(splits.draw_splits, compact=True))
+        [stored] = prepared(tile_folder(tmp_path / "before", 40))
+    header = json.loads((stored.folder / "tileset.json").read_bytes())
+    del header["format"]
+    (stored.folder / "tileset.json").write_text(json.dumps(header))
+    fresh = tile_folder(tmp_path / "after", 40)
+    moved = fresh.model_copy(update={"work_dir": tmp_path / "before" / ".work"})
+    assert prepared(moved)[0].table.equals(stored.table) and not prepared(fresh)[0].table.equals(stored.table)
+    assert prepared(moved, split_seed=1)[0].table.equals(prepared(fresh, split_seed=1)[0].table)
 
 
 def test_subsets_are_nested_seeded_and_shared_with_derived_acquisitions(tilesets):

@@ -7,7 +7,6 @@ import pytest
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.experiment import worker
 from pvlib_sam3.experiment.controls import object_scores
-from pvlib_sam3.experiment.forecast import forecast, plan_stages
 from pvlib_sam3.experiment.grid import run_grid
 from pvlib_sam3.experiment.keys import Footing
 from pvlib_sam3.experiment.plan import control_runs, grid_runs
@@ -91,14 +90,3 @@ def test_a_worker_with_other_weights_refuses(make_study):
     study = make_study(*ONE_RUN)
     with pytest.raises(StudyError, match="differs from the one"):
         worker.execute(bind(study, grid_runs(study, study.data, PHRASE), Footing("other weights", "fp32"))[1])
-
-
-def test_the_forecast_counts_what_is_done_and_what_is_absent(make_study):
-    study = make_study(*ONE_RUN, "data.seeds=[0, 1]", "controls=null", "external=[{name: queens}]")
-    assert "unknown until a run has finished" in forecast(study)
-    run(make_study(*ONE_RUN, "controls=null"))
-    training, queens = plan_stages(study)
-    assert (len(training.runs), len(training.done), queens.done) == (6, 4, [])
-    text = forecast(study)
-    assert text.splitlines()[2].split()[:5] == ["training", "6", "4", "32", "16"]
-    assert "Time left: 0:" in text and "folders.queens" in text

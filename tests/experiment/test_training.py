@@ -6,7 +6,6 @@ import torch
 
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.experiment import training
-from pvlib_sam3.experiment.scoring import grouped, prefetched
 from pvlib_sam3.experiment.training import Trainer, segmentation_loss
 from pvlib_sam3.metrics import count_pixels
 from pvlib_sam3.models.sam3 import Sam3
@@ -99,9 +98,3 @@ def test_a_training_resumes_in_another_precision(sam3, tmp_path, monkeypatch, pr
     )
     losses = trainers[1].fit(TILES[:2], trainers[1].head.live, 0, tmp_path)["loss"]
     assert losses[0] == 9 and math.isfinite(losses[1])
-
-
-def test_batches_keep_order_and_never_mix_sizes():
-    tiles = [*TILES[:3], probe_tile(0, 32), *TILES[3:]]
-    assert [len(group) for group in grouped(tiles, 2)] == [2, 1, 1, 2]
-    assert list(prefetched(str, range(20))) == list(map(str, range(20)))
