@@ -3,6 +3,8 @@
 Importing this registers the device for good, so only a process of its own may do so.
 """
 
+from threading import current_thread, main_thread
+
 import torch
 from torch.utils import _pytree as trees
 from torch.utils._python_dispatch import return_and_correct_aliasing
@@ -71,7 +73,7 @@ class Remote(torch.Tensor):
             or operation in _READS_A_VALUE
             or any(_on_host(i) or i.dtype == torch.bool for i in indices)
         ):
-            WAITS.append(str(operation))
+            WAITS.extend([str(operation)] * (current_thread() is main_thread()))  # loaders may wait
         plain_args, plain_kwargs = trees.tree_map_only(cls, _values, (args, kwargs))
         result = operation(*plain_args, **plain_kwargs | ({"device": "cpu"} if target else {}))
         if comes_home or result is None:

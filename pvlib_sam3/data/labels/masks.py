@@ -168,18 +168,8 @@ class Legend:
         ):
             return list(self.pixels)
         if not self._are_shaded():
-            # A file's brightest value is no edge of anything brighter.
-            return list(
-                {
-                    *self.flat,
-                    *(
-                        max(values, key=lambda v: _rgb(v).max())
-                        for values in self.by_file
-                        if len(values) == 1
-                    ),
-                    peak,
-                }
-            )
+            alone = (min(values) for values in self.by_file if len(values) == 1)  # and so the edge of nothing
+            return list({*self.flat, *alone, peak})
         centres = [0]
         for value, _ in self.flat.most_common():
             if _distance(value, _nearest(value, centres)) > NOISE:
@@ -187,7 +177,11 @@ class Legend:
         return centres[1:] or [peak]
 
     def _are_shaded(self) -> bool:
-        return self.lossy or len(self.pixels) > MAX_CODE
+        """Many values are shades and noise around a few bright classes, unless flat areas lie between."""
+        if self.lossy or len(self.pixels) <= MAX_CODE:
+            return self.lossy
+        peak = max(_rgb(value).max() for value in self.pixels)
+        return peak > 3 * NOISE and sum(NOISE < _rgb(value).max() < peak - NOISE for value in self.flat) < 3
 
     def _are_instances(self) -> bool:
         """Many values, numbered afresh in each file or never repeated, each of which is one solid piece."""

@@ -145,11 +145,14 @@ def test_instance_masks_keep_every_object(tmp_path, masks):
     assert found["pv_area_m2"] == np.sum(drawn)
 
 
-def test_many_classes_do_not_pass_for_instances(tmp_path):
+@pytest.mark.parametrize(("classes", "step"), [(6, 1), (40, 1), (50, 5)])
+def test_many_classes_pass_neither_for_instances_nor_for_shades(tmp_path, classes, step):
+    objects = numbered(4 * classes)
+    folder_of(tmp_path, np.where(objects, (objects % classes + 1) * step, 0).astype(np.uint8))
     with pytest.raises(StudyError, match="several classes"):
-        summary(
-            folder_of(tmp_path, np.where(numbered(24), numbered(24) % 6 + 1, 0).astype(np.uint8)), gsd_m=1
-        )
+        summary(tmp_path, gsd_m=1)
+    assert summary(tmp_path, gsd_m=1, classes=[str(classes * step)])["objects"] == 4
+    assert summary(tmp_path, gsd_m=1, classes=["all"])["objects"] == 4 * classes
 
 
 @pytest.mark.parametrize(("pv", "other"), [(2, 1), (255, 128)])
