@@ -15,9 +15,10 @@ from pvlib_sam3.report import front
 from pvlib_sam3.report.text import inert, write_text
 from pvlib_sam3.results import Results
 
-# The cells alone, with their code folded. nbconvert's full pages load scripts from the web.
+# The cells alone, with their code folded unless tagged. nbconvert's full pages load scripts from the web.
 _CELLS = """{% extends 'classic/base.html.j2' %}
-{% block input_group %}<details><summary>code</summary>{{ super() }}</details>{% endblock %}
+{% block input_group %}<details{{ ' open' if 'unfolded' in cell.metadata.get('tags', []) }}>
+<summary>code</summary>{{ super() }}</details>{% endblock %}
 {% block data_widget_view %}{% endblock %}
 {% block footer %}{% endblock %}"""
 
