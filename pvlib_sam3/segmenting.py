@@ -111,12 +111,9 @@ class View:
         for y, x in product(
             *(spans(size, side, min(DEFAULTS.overlap_px, side // 2)) for size in found.shape)
         ):
-            core = np.s_[y.core_start : y.core_stop, x.core_start : x.core_stop]
-            if self.pixels[core].any():
+            if self.pixels[y.core, x.core].any():
                 answer = self._answer(head, (x.start, y.start, side), np.empty((0, 4), np.float32))
-                found[core] = answer[y.core_start - y.start :, x.core_start - x.start :][
-                    : len(found[core]), : found[core].shape[1]
-                ]
+                found[y.core, x.core] = answer[y.core_in_window, x.core_in_window]
 
     def _add_marked(self, found: np.ndarray, head: "Head", marks: np.ndarray, side: int) -> None:
         """Each mark goes to the window in which it lies deepest, or to a larger one if it needs that."""

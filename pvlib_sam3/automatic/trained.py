@@ -76,21 +76,23 @@ def export(study: Study, recipe: Adaptation, destination: Path) -> None:
 def _folder(study: Study, code: Sequence[str], settings: list[Any], on_backbone: bool = True) -> Path:
     """Where the thing that `settings` describe is kept, if `code` trains it on the study's training tiles."""
     table, home = training_tiles(study).table, study.work_dir / "automatic"
-    version, digests = (
-        method.method_of(*code, *method.TRAINING, *method.SCORING),
-        list(table.digest[table.split == "train"]),
-    )
-    with suppress(
-        CheckpointAbsent
-    ):  # stored folders are keyed by the precision as typed, and every tokenizer file
+    version = method.method_of(*code, *method.TRAINING, *method.SCORING)
+    digests = list(table.digest[table.split == "train"])
+    # Stored folders are keyed by the precision as typed, and every tokenizer file.
+    with suppress(CheckpointAbsent):
         weights = fingerprints(study.backbone, study.work_dir, download=False)[1]
         typed = backbone_identity(study, weights, study.backbone.precision)
         if (stored := home / key_of(version, typed, digests, *settings)).joinpath(MODEL_FILES[0]).exists():
             return stored
     weights = fingerprint(study.backbone, study.work_dir) if on_backbone else ""
-    precision = hardware_of(study.model_copy(update={"workers": None}))[1]
+    precision = hardware_of(_here(study))[1]
     basis = backbone_identity(study, weights, precision) if on_backbone else precision
     return home / key_of(version, basis, digests, *settings)
+
+
+def _here(study: Study) -> Study:
+    """These models train in this process, whichever workers run the grid."""
+    return study.model_copy(update={"workers": None})
 
 
 def _phrase(study: Study, recipe: Adaptation) -> str:
@@ -110,12 +112,12 @@ def _card(study: Study, recipe: Adaptation) -> ModelCard:
 
 
 def _train(study: Study, recipe: Adaptation, folder: Path) -> None:
-    import torch  # here, so that a rerun with nothing to do stays quick
+    import torch
 
     from pvlib_sam3.automatic.adapt import Adapter
     from pvlib_sam3.models.loading import automatic_head, save_model
 
-    check_hardware(study.model_copy(update={"workers": None}), trains=not recipe.unet)
+    check_hardware(_here(study), trains=not recipe.unet)
     card, tiles = _card(study, recipe), training_tiles(study).read_split("train")
     torch.manual_seed(SEED)
     head = automatic_head(card, recipe, study.work_dir, study.device)
@@ -163,7 +165,7 @@ def _detect(study: Study, epochs: int, folder: Path, tiles: list[Tile]) -> dict[
     from pvlib_sam3.models.loading import read_weights, save_weights
 
     train = training_tiles(study).read_split("train")
-    features = feature_cache(study, footing(study.model_copy(update={"workers": None})), train + tiles)
+    features = feature_cache(study, footing(_here(study)), train + tiles)
     torch.manual_seed(SEED)
     detector = Detector(features.backbone, features(train[:1]))
     if not (folder / "weights.safetensors").exists():

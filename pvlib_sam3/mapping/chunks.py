@@ -22,6 +22,14 @@ class Span(NamedTuple):
     core_start: int
     core_stop: int
 
+    @property
+    def core(self) -> slice:
+        return slice(self.core_start, self.core_stop)
+
+    @property
+    def core_in_window(self) -> slice:
+        return slice(self.core_start - self.start, self.core_stop - self.start)
+
 
 @dataclass(frozen=True)
 class Chunk:
@@ -100,7 +108,7 @@ def predict_chunk(chunk: Chunk, predict: Predict) -> np.ndarray:
     rows = [Span(*(edge - seen.row_off for edge in span)) for span in chunk.rows]
     columns = [Span(*(edge - seen.col_off for edge in span)) for span in chunk.columns]
     # Nodata is black here, and so is the collar of a file that has no nodata tag.
-    wanted = [(y, x) for y, x in product(rows, columns) if image[_core(y), _core(x)].any()]
+    wanted = [(y, x) for y, x in product(rows, columns) if image[y.core, x.core].any()]
     probability = np.full(owner.shape, np.nan, np.float32)
     if wanted:
         images = np.stack([image[y.start : y.start + side, x.start : x.start + side] for y, x in wanted])
@@ -111,10 +119,6 @@ def predict_chunk(chunk: Chunk, predict: Predict) -> np.ndarray:
                 "Check its weights, or pass --precision fp32."
             )
         for (y, x), answer in zip(wanted, answers, strict=True):
-            probability[_core(y), _core(x)] = answer[_core(y, y.start), _core(x, x.start)]
+            probability[y.core, x.core] = answer[y.core_in_window, x.core_in_window]
         probability[owner < 0] = np.nan
     return probability[rows[0].core_start : rows[-1].core_stop, columns[0].core_start : columns[-1].core_stop]
-
-
-def _core(span: Span, origin: int = 0) -> slice:
-    return slice(span.core_start - origin, span.core_stop - origin)
