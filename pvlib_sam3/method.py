@@ -37,7 +37,7 @@ DETECTOR = ("automatic.detector", "automatic.adapt:anneal")
 RELEASED = {
     "automatic.adapt": "5fe302378760c917336ac74e",
     "automatic.adapt:anneal": "53e00123d0022ad4b4b941e3",
-    "automatic.detector": "7933ea9eba90034e8270b8b9",
+    "automatic.detector": "c20fac94f92bae412a0b801c",
     "automatic.heads": "f9ace8aa79784d36dcdce446",
     "data.objects:object_points": "0a8eee17f1cfb2d86ea0581a",
     "experiment.controls:_spurious_box": "8f2f7d278dc3d9f950b886df",
@@ -46,12 +46,13 @@ RELEASED = {
     "experiment.scoring": "7ee7bbb1e8ba2c9b189c9a4f",
     "experiment.training": "1e5f27929d37b3afb6a79cd6",
     "experiment.training:segmentation_loss": "1ecb128513c359a3802ef0f4",
-    "experiment.worker": "deb4b825b0935253b9d7db25",
+    "experiment.worker": "b56caad8d85585cbb76ef611",
     "metrics:count_pixels": "4a34aa704878ad9e24c5b2f8",
     "metrics:sort_pixels": "e8ef753a419151edd1bc80ad",
-    "models.backbone": "8a2448e1f3532cf1fbad269b",
+    "models.backbone": "a1254adc128e1fe57a6b8980",
     "models.cpu": "b2f6530f9c3b62b13f84b468",
-    "models.sam2": "f995e43ae4d270c49f3f00f9",
+    "models.sam2": "d4e7461bb992817b72b35102",
+    "models.sam2_siglip": "81679c4ea5c8e405f74c2c87",
     "models.sam3": "627ea2e7cf8c157f58f825cd",
 }
 
@@ -78,7 +79,8 @@ class Loss:
 
 
 def model_code(backbone: BackboneSettings) -> tuple[str, ...]:
-    return tuple(f"models.{module}" for module in ("backbone", "cpu", backbone.name))
+    modules = dict.fromkeys(("backbone", "cpu", backbone.without_language.name, backbone.name))
+    return tuple(f"models.{module}" for module in modules)
 
 
 def method_of(*parts: str) -> int | str:

@@ -1,6 +1,6 @@
 """What a prompt, a backbone and a training are, as data. A bare GPU host can import this: no pydantic."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 SEED_PHRASE = "solar panels"
@@ -22,12 +22,18 @@ class PromptKind:
     colour: str  # Okabe and Ito's stay apart under colour blindness; the markers, in greyscale
     marker: str
 
+    @property
+    def needs_marks(self) -> bool:
+        """Whether a tile without any is predicted empty."""
+        return bool(self.marks) and not self.reads_text
+
 
 PROMPTS = {
     "text": PromptKind(reads_text=True, marks=None, colour="#D55E00", marker="o"),
     "box": PromptKind(reads_text=False, marks="boxes", colour="#0072B2", marker="s"),
     "hybrid": PromptKind(reads_text=True, marks="boxes", colour="#009E73", marker="^"),
     "point": PromptKind(reads_text=False, marks="points", colour="#E69F00", marker="D"),
+    "none": PromptKind(reads_text=False, marks=None, colour="#CC79A7", marker="x"),  # a learned token
 }
 PAPER_PROMPTS = ("text", "box", "hybrid")
 
@@ -38,10 +44,13 @@ class Family:
 
     label: str
     checkpoint: str  # the published weights
-    marks: tuple[str, ...]  # the kinds that it takes
+    prompts: tuple[str, ...]
     reads_language: bool  # if not, a phrase is only a learned constant and means nothing before training
     model_gb: float  # of what a run saves
-    text_encoder_gb: float = 0  # of its own text encoder, which is trained. With none, `text_encoder` serves
+    text_encoder_gb: float = 0  # of its own text encoder, which is trained
+    text_encoder: str = ""  # or else the published, frozen model that embeds the phrase
+    patch_values: int = 0  # cached from that model for each cell of the image
+    without_language: str = ""  # the backbone that automatic models, which take no prompt, are built on
     fixed_features: int | None = None  # cached values a tile, if the checkpoint fixes the input size
     readouts: tuple[str, ...] = ("instances",)
     needs_gpu: bool = False
@@ -52,7 +61,7 @@ BACKBONES = {
     "sam3": Family(
         "SAM3",
         "facebook/sam3",
-        marks=("boxes",),  # stock Sam3Model takes no points, so nothing could check ours
+        prompts=PAPER_PROMPTS,  # stock Sam3Model takes no points, so nothing could check ours
         reads_language=True,
         model_gb=0.042,
         text_encoder_gb=1.42,
@@ -60,15 +69,29 @@ BACKBONES = {
         readouts=("instances", "semantic"),
         needs_gpu=True,
     ),
+    "sam2_siglip": Family(
+        "SAM 2.1 + SigLIP",
+        "facebook/sam2.1-hiera-tiny",
+        prompts=tuple(PROMPTS),
+        reads_language=True,
+        model_gb=0.017,
+        text_encoder="google/siglip-base-patch16-224",
+        patch_values=768,
+        without_language="sam2",
+        caveat="This is not SAM3. The study ran on {label}: SigLIP compares each patch of the image with the "
+        "phrase, and that map prompts SAM 2.1. Every verdict is an analogue on another model, not a test of "
+        "SAM3.",
+    ),
     "sam2": Family(
         "SAM 2.1",
         "facebook/sam2.1-hiera-tiny",
-        marks=("boxes", "points"),
+        prompts=(*PAPER_PROMPTS, "point"),
         reads_language=False,
         model_gb=0.017,
+        text_encoder="sentence-transformers/all-MiniLM-L6-v2",
         caveat="This is not SAM3. The study ran on {label}, which has no text input: a phrase enters as one "
-        "learned token, and that is what text means here. Every verdict is an analogue on another model, "
-        "not a test of SAM3.",
+        "learned token, so the text arm is labelled “no prompt”. Every verdict is an analogue on another "
+        "model, not a test of SAM3.",
     ),
 }
 
@@ -85,7 +108,7 @@ class BackboneSettings:
     checkpoint: str | None = None  # a hub name or a local folder; by default the published weights
     readout: Literal["instances", "semantic"] = "instances"
     input_px: int | None = None  # by default twice the tile, unless the checkpoint fixes it
-    text_encoder: str = "sentence-transformers/all-MiniLM-L6-v2"  # for a backbone that has none
+    text_encoder: str | None = None  # for a backbone that has none of its own; by default the published one
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
 
     def __post_init__(self) -> None:
@@ -108,6 +131,15 @@ class BackboneSettings:
         return self.checkpoint or self.family.checkpoint
 
     @property
+    def text_source(self) -> str:
+        return self.text_encoder or self.family.text_encoder
+
+    @property
+    def without_language(self) -> "BackboneSettings":
+        name = self.family.without_language
+        return replace(self, name=name, text_encoder=None) if name else self
+
+    @property
     def label(self) -> str:
         """The name that tables and figures carry."""
         return self.family.label + " (custom checkpoint)" * (self.source != self.family.checkpoint)
@@ -119,9 +151,8 @@ class BackboneSettings:
         """The prompts that it can use after training, or as published."""
         return [
             name
-            for name, kind in PROMPTS.items()
-            if kind.marks in (None, *self.family.marks)
-            and (trained or self.family.reads_language or not kind.reads_text)
+            for name in self.family.prompts
+            if trained or PROMPTS[name].needs_marks or (reads_text(name) and self.family.reads_language)
         ]
 
 
@@ -192,5 +223,5 @@ def prompt_label(prompt: str, backbone: str) -> str:
     """What tables and figures call a prompt on the backbone of that name."""
     if prompt == FILLED_BOXES:
         return "filled boxes (no model)"
-    is_constant = prompt == "text" and not BACKBONES[backbone].reads_language
-    return "text (learned token)" if is_constant else prompt
+    is_constant = prompt == "none" or (prompt == "text" and not BACKBONES[backbone].reads_language)
+    return "no prompt" if is_constant else prompt

@@ -96,7 +96,7 @@ class Head(nn.Module, ABC):
         """
         if not self.kind.marks:
             marks = [own[:0] for own in marks]
-        prompted = [self.kind.reads_text or len(own) > 0 for own in marks]
+        prompted = [not self.kind.needs_marks or len(own) > 0 for own in marks]
         if not any(prompted):
             return torch.full((len(marks), *size), NOTHING, device=self.device)
         coarse = self.decode(features, marks, size)[:, None].float()

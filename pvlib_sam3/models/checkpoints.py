@@ -16,6 +16,7 @@ _FILES = [
     "*token*.json",
     "vocab.*",
     "merges.txt",
+    "spiece.model",
 ]
 # What a model needs beside its weights. Without a tokenizer's files, transformers makes up an empty one.
 PROCESSOR = ("preprocessor_config.json", "processor_config.json")
@@ -54,10 +55,8 @@ def locate_all(settings: BackboneSettings, download: bool = True) -> list[Path]:
     """The folder of the backbone, then that of its text encoder if that is a model of its own."""
     if settings.family.text_encoder_gb:
         return [locate(settings.source, download, [PROCESSOR, TOKENIZER])]
-    return [
-        locate(settings.source, download, [PROCESSOR]),
-        locate(settings.text_encoder, download, [TOKENIZER]),
-    ]
+    needs = [PROCESSOR, ("spiece.model",)] if settings.family.patch_values else [TOKENIZER]
+    return [locate(settings.source, download, [PROCESSOR]), locate(settings.text_source, download, needs)]
 
 
 def fingerprint(settings: BackboneSettings, work_dir: Path, download: bool = True) -> str:

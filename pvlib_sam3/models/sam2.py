@@ -2,7 +2,8 @@
 
 After the classes come its encoder and decoder over the stock layers, without the work that stock discards.
 The encoder's maps are (B, H, W, C). The decoder has a few prompt tokens and hundreds of image cells, so its
-attention projections are folded into the tokens. Tokens stay in fp32; cells keep their cached precision.
+attention projections are folded into the tokens. Cells keep their cached precision, and tokens stay in fp32
+outside their MLP.
 Shapes: N prompts, T tokens, L cells, C channels, H heads of D channels.
 """
 
@@ -47,6 +48,7 @@ _VIDEO_ONLY = (
     "occlusion_",
 )
 
+_LEVELS = ("image", "middle", "fine")
 _SINGLE_MASK_TOKEN = 2  # follows the object-score and IoU tokens; never switched by stability
 
 
@@ -96,10 +98,13 @@ class Sam2(Backbone):
         return to_image(torch.cat([features["image"], features["middle"].view_as(features["image"])], dim=-1))
 
     def head(self, prompt: Prompt, phrase: str, weights: Mapping[str, Tensor] | None = None) -> Head:
-        head = Sam2Head(self, prompt, phrase)
+        head = self.pipeline(prompt, phrase)
         if weights is not None:
             head.restore(weights)
         return head.to(self.device).eval()
+
+    def pipeline(self, prompt: Prompt, phrase: str) -> "Sam2Head":
+        return Sam2Head(self, prompt, phrase)
 
     def positions(self, cells: int) -> Tensor:
         """(cells², C) position codes of a square image embedding."""
@@ -118,7 +123,7 @@ class Sam2(Backbone):
 
     @cached_property
     def _text_encoder(self) -> tuple[Any, Any]:
-        source = self.settings.text_encoder
+        source = self.settings.text_source
         with torch.random.fork_rng([]):  # loading on first use must not move a run's seeded generator
             return AutoTokenizer.from_pretrained(locate(source, needs=[TOKENIZER])), load_frozen(
                 AutoModel, source
@@ -137,44 +142,52 @@ class Sam2Head(Pipeline):
         if self.kind.marks:
             self.point_embed = copy.deepcopy(backbone.model.prompt_encoder.point_embed)
             self.not_a_point_embed = copy.deepcopy(backbone.model.prompt_encoder.not_a_point_embed)
-        if self.kind.reads_text:
+        if not self.kind.needs_marks:
             self.register_buffer("sentence", backbone.embed_sentence(phrase), persistent=False)
             self.phrase_projection = nn.Linear(len(self.sentence), self.mask_decoder.hidden_size)
         self.requires_grad_(True)
 
     def decode(self, features: Features, marks: Sequence[np.ndarray], size: Size) -> Tensor:
-        """One mask per box or point, joined by maximum. A tile with none gets one from the phrase alone."""
+        phrase = None if self.kind.needs_marks else self.phrase_projection(self.sentence)[None, None]
+        return self.decode_prompts(features, marks, size, phrase)
+
+    def decode_prompts(
+        self, features: Features, marks: Sequence[np.ndarray], size: Size, phrase: Tensor | None
+    ) -> Tensor:
+        """One mask per box or point, joined by maximum. A tile with none gets one from the phrase's token."""
         input_px = self.backbone.settings.input_px_for(max(size))
         positions = self.backbone.positions(input_px // CELL_PX)
         counts = [len(own) for own in marks]
         marked = [tile for tile, count in enumerate(counts) if count]
         bare = [tile for tile, count in enumerate(counts) if not count]
-        phrase = [self.phrase_projection(self.sentence)[None, None]] if self.kind.reads_text else []
+        words = [] if phrase is None else [phrase]
         masks: dict[int, Tensor] = {}
 
         def decode_for(owners: list[int], tokens: list[Tensor]) -> Tensor:
             index = torch.tensor(owners).to(positions.device, non_blocking=True)
-            levels = {name: level.index_select(0, index) for name, level in features.items()}
+            levels = {name: features[name].index_select(0, index) for name in _LEVELS}
             prompts = torch.cat([each.expand(len(owners), -1, -1) for each in tokens], dim=1)
             return decode_masks(self.mask_decoder, prompts, positions, **levels)
 
         if marked:
             tokens = self._mark_tokens(sam2_points(np.concatenate(marks), size, input_px))
-            per_mark = decode_for([tile for tile in marked for _ in range(counts[tile])], [tokens, *phrase])
+            per_mark = decode_for([tile for tile in marked for _ in range(counts[tile])], [tokens, *words])
             masks |= {
                 tile: each.max(0).values for tile, each in enumerate(per_mark.split(counts)) if len(each)
             }
-        if bare and phrase:
-            masks |= dict(zip(bare, decode_for(bare, phrase), strict=True))
-        blank = torch.full_like(next(iter(masks.values())), NOTHING)
+        if bare and words:
+            masks |= dict(zip(bare, decode_for(bare, words), strict=True))
+        blank = torch.full((input_px // 4,) * 2, NOTHING, device=positions.device)
         return torch.stack([masks.get(tile, blank) for tile in range(len(marks))])
 
     def _mark_tokens(self, points: Tensor) -> Tensor:
         """(N, 3, C) for two corners or (N, 2, C) for a click, each with the padding token."""
         points = points.to(self.backbone.device, non_blocking=True)
-        roles = self.point_embed.weight[2:] if points.shape[1] == 2 else self.point_embed.weight[1:2]
-        placed = self.backbone.model.prompt_encoder.shared_embedding(points) + roles
-        return torch.cat([placed, self.not_a_point_embed.weight.expand(len(points), 1, -1)], dim=1)
+        published = self.backbone.model.prompt_encoder
+        embeds = self if self.kind.marks else published
+        roles = embeds.point_embed.weight[2:] if points.shape[1] == 2 else embeds.point_embed.weight[1:2]
+        placed = published.shared_embedding(points) + roles
+        return torch.cat([placed, embeds.not_a_point_embed.weight.expand(len(points), 1, -1)], dim=1)
 
 
 def load(settings: BackboneSettings, device: torch.device, work_dir: Path, compile: bool) -> Backbone:
@@ -269,7 +282,9 @@ def decode_masks(
         tokens = layer.layer_norm2(
             tokens + _read(layer.cross_attn_token_to_image, tokens + initial, placed, image)
         )
-        tokens = layer.layer_norm3(tokens + layer.mlp(tokens))
+        with autocast(tokens.device, image.dtype):  # most of the decoder's weights are here
+            mixed = layer.mlp(tokens)
+        tokens = layer.layer_norm3(tokens + mixed)
         image = _norm(
             layer.layer_norm4,
             _write(layer.cross_attn_image_to_token, tokens + initial, tokens, placed, image),
@@ -278,9 +293,11 @@ def decode_masks(
     token = token + _read(transformer.final_attn_token_to_image, token + start, image + positions, image)
     kernel = decoder.output_hypernetworks_mlps[0](transformer.layer_norm_final_attn(token))
 
-    pixels = F.gelu(_norm(decoder.upscale_layer_norm, _double(decoder.upscale_conv1, image) + middle))
-    pixels = F.gelu(_double(decoder.upscale_conv2, pixels) + fine)
-    logits = (pixels @ kernel.to(pixels.dtype).mT).float()
+    pixels = F.gelu(_norm(decoder.upscale_layer_norm, _double(decoder.upscale_conv1, image, middle)))
+    pixels = F.gelu(_double(decoder.upscale_conv2, pixels, fine))
+    # Four pixels at a time: the gradient of a product with one column is slow to compute.
+    kernels = torch.kron(torch.eye(4, device=kernel.device)[None], kernel).to(pixels.dtype)
+    logits = (pixels.view(len(pixels), -1, kernels.shape[-1]) @ kernels.mT).float()
     cells = math.isqrt(image.shape[1])
     return (
         logits.view(-1, cells, cells, 2, 2, 2, 2)
@@ -297,12 +314,11 @@ def group_by_cell(level: Tensor, doublings: int) -> Tensor:
     return level.reshape(batch, *axis, *axis, channels).permute(0, *paired, -1).reshape(level.shape)
 
 
-def _double(upscale: Any, cells: Tensor) -> Tensor:
-    """A 2x2 transposed convolution as one matrix product: (N, L, C) to (N, 4L, C'), unshuffled."""
-    weight = upscale.weight.permute(2, 3, 1, 0).flatten(0, 2).to(cells.dtype)
-    return F.linear(cells, weight, upscale.bias.repeat(4).to(cells.dtype)).view(
-        len(cells), -1, upscale.out_channels
-    )
+def _double(upscale: Any, cells: Tensor, skipped: Tensor) -> Tensor:
+    """A 2x2 transposed convolution as a matrix product, plus `skipped`. Gives (N, 4L, C'), unshuffled."""
+    weight = upscale.weight.permute(0, 2, 3, 1).flatten(1).to(cells.dtype)
+    start = skipped.view(-1, weight.shape[1]) + upscale.bias.repeat(4).to(cells.dtype)
+    return start.addmm_(cells.flatten(0, 1), weight).view_as(skipped)
 
 
 def _norm(norm: Any, cells: Tensor) -> Tensor:
