@@ -1,5 +1,6 @@
 """Segment solar panels by text, box or click, and study how those prompts compare. See docs/api.md."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from pvlib_sam3.results import Results
     from pvlib_sam3.segmenting import Found
     from pvlib_sam3.study import load_study
+
+# torch's idle threads would spin, which makes it several times slower beside any other busy program.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 __all__ = [
     "Bootstrap",

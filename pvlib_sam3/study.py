@@ -36,7 +36,7 @@ _LOCAL = (
     ("backbone", "checkpoint"),
     ("backbone", "text_encoder"),
     ("selection", "language_model"),
-    ("automatic", "boxes"),
+    ("controls", "boxes"),
 )
 
 
@@ -54,6 +54,7 @@ class Derived(Section):
     name: Name
     source: Name
     gsd_m: PositiveFloat | None = None
+    blur_m: float = Field(default=0.0, ge=0, le=100)  # a Gaussian's standard deviation
     haze: float = Field(default=0.0, ge=0, lt=1)
     contrast: PositiveFloat = 1.0
     gamma: PositiveFloat = 1.0
@@ -64,6 +65,7 @@ class Reduced(Section):
 
     train_sizes: Sizes | None = None
     seeds: Seeds | None = None
+    regimes: list[Regime] | None = None  # with none, only the controls use it
 
 
 class Design(Section):
@@ -109,14 +111,27 @@ class Selection(Section):
         return self
 
 
-class Controls(Section):
-    """Spoiled prompts, scored on the first acquisition's largest models."""
+class EqualSteps(Section):
+    """The smallest training size, trained for as many steps as a larger one, and as transfer takes in all."""
 
+    prompts: list[Prompt] = Field(default=["text"])
+    as_long_as: PositiveInt | None = None  # one of the training sizes; by default the largest
+
+
+class Controls(Section):
+    """Other prompts and other imagery for the first acquisition's models."""
+
+    n_train: PositiveInt | None = None  # one of its training sizes; by default the largest
+    more_prompts: list[Prompt] = Field(default=["none", "point"])  # trained too, if the backbone takes them
     loosen: PositiveFloat = 0.25  # each side moves out by this share of the box
     shift: PositiveFloat = 0.25  # the box moves by this share of its size
     missing: float = Field(default=0.25, gt=0, le=1)  # chance that a box is dropped
     spurious: PositiveInt = 1  # boxes added to each tile, away from PV
     unrelated_phrase: Phrase = "swimming pool"
+    equal_steps: EqualSteps | None = EqualSteps()
+    detector_epochs: PositiveInt = 15
+    detector_on: list[Name] | None = None  # acquisitions; by default the first
+    boxes: str | None = None  # COCO, YOLO or vector boxes of the first's test tiles, in the detector's place
 
 
 class Imagery(Section):
@@ -134,8 +149,6 @@ class Automatic(Section):
     baseline: Adaptation | None = None  # a U-Net's recipe
     trials: dict[Name, Adaptation] = Field(default_factory=dict)  # scored on validation tiles only
     unseen: Name | None = None  # an external set, all of it validation for unseen ground
-    detector_epochs: PositiveInt = 15
-    boxes: str | None = None  # COCO, YOLO or vector boxes of the test tiles, in place of the detector's
     no_pv: Imagery | None = None  # for counting false alarms
     scene: Imagery | None = None
 
@@ -236,7 +249,7 @@ def load_study(path: str | Path, overrides: Sequence[str] = ()) -> Study:
     Paths in the file are relative to the file; paths in overrides, to the current folder.
     """
     path = Path(path)
-    settings = {"name": path.stem, "manifest": "data_manifest.yaml"} | read_yaml(path)
+    settings = {"name": path.stem, "manifest": "data_manifest.yaml"} | _migrated(read_yaml(path))
     _anchor_paths(settings, path.parent)
     settings |= batch_settings(path)
     return parse(Study, _overridden(settings, overrides), path)
@@ -250,6 +263,15 @@ def load_machine(overrides: Sequence[str] = ()) -> Machine:
 def machine_from(settings: dict[str, Any]) -> Machine:
     """The same, from keyword arguments."""
     return parse(Machine, _overridden(json.loads(json.dumps(settings, default=str)), []), "load")
+
+
+def _migrated(settings: dict[str, Any]) -> dict[str, Any]:
+    """Stored studies may hold the detector's settings under `automatic`."""
+    automatic, controls = settings.get("automatic"), settings.get("controls", {})
+    if not isinstance(automatic, dict):
+        return settings
+    moved = {name: automatic.pop(name) for name in ("detector_epochs", "boxes") if name in automatic}
+    return settings | {"controls": moved | (controls or {})} if moved else settings
 
 
 def _overridden(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:

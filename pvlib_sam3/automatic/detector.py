@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,8 +13,11 @@ from torchvision.ops import nms
 from pvlib_sam3.automatic.adapt import anneal
 from pvlib_sam3.experiment.scoring import Batch, FeatureSource, batches, grouped
 from pvlib_sam3.experiment.training import Trainer
+from pvlib_sam3.files import work_once
 from pvlib_sam3.models.backbone import Backbone, Features, Head, Size
+from pvlib_sam3.models.cache import FeatureCache
 from pvlib_sam3.models.device import autocast
+from pvlib_sam3.models.loading import read_weights, save_weights
 from pvlib_sam3.recipes import Recipe
 from pvlib_sam3.tile import Tile
 
@@ -103,6 +107,20 @@ class DetectorTrainer(Trainer):
 
     def before_update(self, epoch: int, index: int) -> None:
         anneal(self, (epoch - 1 + (index + 0.5) / self.steps_per_epoch) / self.recipe.epochs)
+
+
+def trained_detector(
+    features: FeatureCache, tiles: Sequence[Tile], epochs: int, seed: int, folder: Path
+) -> Detector:
+    """The detector in `folder`, trained first if it is not there."""
+    torch.manual_seed(seed)
+    detector = Detector(features.backbone, features(tiles[:1]))
+    with work_once(folder, (folder / "weights.safetensors").exists) as to_do:
+        if to_do:
+            DetectorTrainer(detector, epochs, len(tiles)).fit(tiles, features, seed, folder)
+            save_weights(folder, detector.weights())
+    detector.restore(read_weights(folder))
+    return detector
 
 
 def _block(inputs: int, outputs: int, kernel: int) -> list[nn.Module]:

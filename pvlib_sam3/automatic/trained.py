@@ -1,4 +1,4 @@
-"""A study's automatic models and detector, each trained once and kept with its predictions."""
+"""A study's automatic models, each trained once and kept with its predictions."""
 
 import json
 import shutil
@@ -13,27 +13,27 @@ import numpy as np
 from pvlib_sam3 import method
 from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.tileset import TileSet
-from pvlib_sam3.data.user_boxes import read_boxes
 from pvlib_sam3.errors import CheckpointAbsent, StudyError
 from pvlib_sam3.experiment.grid import progress_bar
-from pvlib_sam3.experiment.keys import backbone_identity, check_hardware, footing, hardware_of
+from pvlib_sam3.experiment.keys import backbone_identity, check_hardware, hardware_of
 from pvlib_sam3.experiment.runs import Job, remembered_masks
-from pvlib_sam3.files import atomic_folder, key_of, remembered, work_once, write_json
+from pvlib_sam3.files import atomic_folder, key_of, work_once, write_json
 from pvlib_sam3.models.card import MODEL_FILES, ModelCard, read_card, write_card
 from pvlib_sam3.models.checkpoints import fingerprint, fingerprints
 from pvlib_sam3.recipes import SEED_PHRASE, Adaptation
-from pvlib_sam3.study import Automatic, Study
+from pvlib_sam3.study import Study
 from pvlib_sam3.tile import Tile
 
 SEED = 0
 
 
 def training_tiles(study: Study) -> TileSet:
-    return prepare(study, study.data.model_copy(update={"derived": []}))[0]
+    return prepare(study, study.data)[0]
 
 
 def train_automatic(study: Study, recipe: Adaptation) -> Path:
     """The folder of the model that `recipe` makes. A killed training goes on from its last checkpoint."""
+    study = _here(study)
     phrase = _phrase(study, recipe)
     code = (*method.AUTOMATIC, *(() if recipe.unet else method.model_code(study.backbone)))
     settings = [asdict(recipe), *[phrase] * (phrase != SEED_PHRASE)]
@@ -70,7 +70,7 @@ def export(study: Study, recipe: Adaptation, destination: Path) -> None:
     folder = train_automatic(study, recipe)
     with atomic_folder(destination.resolve()) as partial:
         shutil.copyfile(folder / MODEL_FILES[0], partial / MODEL_FILES[0])
-        write_card(partial, _card(study, recipe))
+        write_card(partial, _card(_here(study), recipe))
 
 
 def _folder(study: Study, code: Sequence[str], settings: list[Any], on_backbone: bool = True) -> Path:
@@ -85,14 +85,14 @@ def _folder(study: Study, code: Sequence[str], settings: list[Any], on_backbone:
         if (stored := home / key_of(version, typed, digests, *settings)).joinpath(MODEL_FILES[0]).exists():
             return stored
     weights = fingerprint(study.backbone, study.work_dir) if on_backbone else ""
-    precision = hardware_of(_here(study))[1]
+    precision = hardware_of(study)[1]
     basis = backbone_identity(study, weights, precision) if on_backbone else precision
     return home / key_of(version, basis, digests, *settings)
 
 
 def _here(study: Study) -> Study:
-    """These models train in this process, whichever workers run the grid."""
-    return study.model_copy(update={"workers": None})
+    """These models train in this process, whichever workers run the grid, and read no phrase."""
+    return study.model_copy(update={"workers": None, "backbone": study.backbone.without_language})
 
 
 def _phrase(study: Study, recipe: Adaptation) -> str:
@@ -117,7 +117,7 @@ def _train(study: Study, recipe: Adaptation, folder: Path) -> None:
     from pvlib_sam3.automatic.adapt import Adapter
     from pvlib_sam3.models.loading import automatic_head, save_model
 
-    check_hardware(_here(study), trains=not recipe.unet)
+    check_hardware(study, trains=not recipe.unet)
     card, tiles = _card(study, recipe), training_tiles(study).read_split("train")
     torch.manual_seed(SEED)
     head = automatic_head(card, recipe, study.work_dir, study.device)
@@ -128,19 +128,6 @@ def _train(study: Study, recipe: Adaptation, folder: Path) -> None:
         history = trainer.fit(tiles, head.live, SEED, folder, advance=lambda _: bar.update())
     write_json(folder / "history.json", history)
     save_model(folder, card, head.weights())
-
-
-def found_boxes(study: Study, automatic: Automatic, tiles: list[Tile]) -> dict[str, np.ndarray]:
-    """Each tile's (N, 4) pixel boxes: the user's own if the study names a file, or else the detector's."""
-    if automatic.boxes:
-        return read_boxes(Path(automatic.boxes), training_tiles(study), [tile.name for tile in tiles])
-    folder = _folder(
-        study, (*method.DETECTOR, *method.model_code(study.backbone)), ["detector", automatic.detector_epochs]
-    )
-    path = folder / f"boxes-{key_of([(tile.name, tile.pixel_digest) for tile in tiles])}.json"
-    with work_once(folder):
-        found = remembered(path, lambda: _detect(study, automatic.detector_epochs, folder, tiles))
-    return {name: np.array(boxes, np.float32).reshape(-1, 4) for name, boxes in found.items()}
 
 
 def prompted_predictions(job: Job, tiles: list[Tile], boxes: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -155,24 +142,3 @@ def prompted_predictions(job: Job, tiles: list[Tile], boxes: Mapping[str, np.nda
         return [mask for _, mask in predict(trained_head(job, features.backbone), prompted, features)]
 
     return remembered_masks(job.folder, [tile.digest for tile in prompted], compute)
-
-
-def _detect(study: Study, epochs: int, folder: Path, tiles: list[Tile]) -> dict[str, list]:
-    import torch
-
-    from pvlib_sam3.automatic.detector import Detector, DetectorTrainer
-    from pvlib_sam3.experiment.worker import feature_cache
-    from pvlib_sam3.models.loading import read_weights, save_weights
-
-    train = training_tiles(study).read_split("train")
-    features = feature_cache(study, footing(_here(study)), train + tiles)
-    torch.manual_seed(SEED)
-    detector = Detector(features.backbone, features(train[:1]))
-    if not (folder / "weights.safetensors").exists():
-        with progress_bar(epochs * len(train), "detector") as bar:
-            DetectorTrainer(detector, epochs, len(train)).fit(
-                train, features, SEED, folder, advance=bar.update
-            )
-        save_weights(folder, detector.weights())
-    detector.restore(read_weights(folder))
-    return {name: boxes.tolist() for name, boxes in detector.detect(tiles, features).items()}

@@ -35,14 +35,16 @@ def describe(tilesets: Sequence[TileSet]) -> pd.DataFrame:
 def _measure(tileset: TileSet) -> dict[str, float]:
     table = tileset.table[tileset.table.split.isin(MAIN_SPLITS)]
     sizes_px: list[float] = []
+    valid_counts: list[int] = []
 
     def tiles() -> Iterator[Tile]:  # one pass serves both the sizes and the radiometry
         for tile in map(tileset.read, table.tile):
             sizes_px.extend(object_sizes_px(tile.mask))
+            valid_counts.append(int(np.count_nonzero(tile.valid)))
             yield tile
 
     light = radiometry(tiles(), tileset.gsd_m)
-    pv_px, valid_px, pixel_m2 = int(table.pv_px.sum()), int(table.valid_px.sum()), tileset.gsd_m**2
+    pv_px, valid_px, pixel_m2 = int(sum(sizes_px)), sum(valid_counts), tileset.gsd_m**2
     quartiles = dict(
         zip(("median", "q1", "q3"), np.percentile(sizes_px or [np.nan], [50, 25, 75]), strict=True)
     )

@@ -1,35 +1,28 @@
-"""From a study's design to stored, split tiles, and to their coarser or hazier versions."""
+"""From a study's design to stored, split tiles."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from affine import Affine
 
 from pvlib_sam3.data.blocks import survey, table_file
-from pvlib_sam3.data.ground import Grid
+from pvlib_sam3.data.derived import derive
 from pvlib_sam3.data.labels.drawn import side_files
 from pvlib_sam3.data.listing import fingerprint
 from pvlib_sam3.data.locate import Located, locate
 from pvlib_sam3.data.manifest import acquisition_names
-from pvlib_sam3.data.objects import object_boxes
 from pvlib_sam3.data.rasters import small_block_cache
 from pvlib_sam3.data.reader import open_readers
 from pvlib_sam3.data.splits import draw_splits
-from pvlib_sam3.data.tile_files import read_grid, write_tileset
-from pvlib_sam3.data.tileset import TileSet
+from pvlib_sam3.data.tile_files import write_tileset
+from pvlib_sam3.data.tileset import HEADER_FILE, TileSet
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.files import build_once, key_of
-from pvlib_sam3.study import Derived, Design, Split, Study
-from pvlib_sam3.tile import Tile
+from pvlib_sam3.study import Design, Split, Study
 
 FORMAT = 2  # raise it whenever the same inputs would give other tiles
-MIN_TILE_PX = 16
 
 
 def prepare(study: Study, design: Design) -> list[TileSet]:
@@ -43,10 +36,12 @@ def prepare(study: Study, design: Design) -> list[TileSet]:
     tilesets = {name: TileSet.open(folder / name) for name in located.dataset.names}
     keys = dict.fromkeys(tilesets, key)
     for derived in design.derived:
-        key = keys[derived.name] = key_of(keys[derived.source], derived.model_dump())
-        build = partial(write_derived, tilesets[derived.source], derived)
-        tilesets[derived.name] = TileSet.open(
-            build_once(store / f"{design.name}-{derived.name}-{key}", build)
+        steps = derived.model_dump(exclude=None if derived.blur_m else {"blur_m"})
+        key = keys[derived.name] = key_of(keys[derived.source], steps)
+        folder = store / f"{design.name}-{derived.name}-{key}"
+        is_stored = (folder / HEADER_FILE).exists()  # whole, by an earlier release
+        tilesets[derived.name] = (
+            TileSet.open(folder) if is_stored else derive(tilesets[derived.source], derived, folder)
         )
     return [tilesets[name] for name in names]
 
@@ -121,61 +116,3 @@ def _cut(located: Located, design: Design, selection: Split | None, folder: Path
             plan = drawn[drawn.acquisition == header.acquisition]
             cuts = reader.cuts(set(plan.tile), whole=reader.ready_made)
             write_tileset(header, plan, ((cut.tile, cut.grid) for cut in cuts))
-
-
-def write_derived(source: TileSet, derived: Derived, folder: Path) -> None:
-    gsd_m = derived.gsd_m or source.gsd_m
-    tile_px = round(source.tile_px * source.gsd_m / gsd_m)
-    if not MIN_TILE_PX <= tile_px <= source.tile_px:
-        raise StudyError(
-            f"{derived.name} cannot have {gsd_m:g} m pixels: from {source.acquisition}, gsd_m can be "
-            f"{source.gsd_m:g} to {source.gsd_m * source.tile_px / MIN_TILE_PX:g}."
-        )
-
-    def tiles() -> Iterator[tuple[Tile, Grid]]:
-        for row in source.table.itertuples():
-            grid = read_grid(source.folder / row.split, row.tile)
-            transform = (
-                grid.transform @ Affine.scale(source.tile_px / tile_px) if grid.crs else Affine.identity()
-            )
-            grid = replace(grid, width=tile_px, height=tile_px, transform=transform)
-            yield derive_tile(source.read(row.tile), derived, tile_px), grid
-
-    header = replace(source, folder=folder, acquisition=derived.name, gsd_m=gsd_m, tile_px=tile_px)
-    write_tileset(header, source.table, tiles())
-
-
-def derive_tile(tile: Tile, derived: Derived, tile_px: int) -> Tile:
-    """Average by area, then add white haze, scale contrast about mid-grey and apply gamma, in that order."""
-    valid = _majority(tile.valid, tile_px)
-    mask = _majority(tile.mask, tile_px) & valid
-    light = _area_mean(np.moveaxis(tile.image, -1, 0) * tile.valid, tile_px) / 255
-    light /= np.where(valid, _area_mean(tile.valid, tile_px), 1)  # nodata must not darken its neighbours
-    light = light * (1 - derived.haze) + derived.haze
-    light = np.clip((light - 0.5) * derived.contrast + 0.5, 0, 1) ** derived.gamma
-    # Means of four pixels often end in .5; the nudge keeps float noise from deciding how they round.
-    image = np.ascontiguousarray(np.moveaxis(np.rint(light * 255 + 1e-6) * valid, 0, -1), np.uint8)
-    return Tile(tile.name, image, mask, valid, object_boxes(mask))
-
-
-def _majority(mask: np.ndarray, size_px: int) -> np.ndarray:
-    """Ties follow the central source pixel: settling them all one way would grow or shrink every object."""
-    share = _area_mean(mask, size_px)
-    centres = (2 * np.arange(size_px) + 1) * len(mask) // (2 * size_px)
-    return np.where(np.abs(share - 0.5) < 1e-9, mask[np.ix_(centres, centres)], share > 0.5)
-
-
-def _area_mean(squares: np.ndarray, size_px: int) -> np.ndarray:
-    if squares.shape[-1] == size_px:
-        return squares.astype(float)
-    weights = _overlaps(squares.shape[-1], size_px)
-    return weights @ squares.astype(float) @ weights.T
-
-
-@cache
-def _overlaps(source_px: int, size_px: int) -> np.ndarray:
-    """(size_px, source_px): the share of each new pixel that each source pixel covers."""
-    edges = np.linspace(0, source_px, size_px + 1)[:, None]
-    starts = np.arange(source_px)
-    lengths = np.minimum(edges[1:], starts + 1) - np.maximum(edges[:-1], starts)
-    return lengths.clip(0) * size_px / source_px

@@ -72,7 +72,7 @@ def write_tileset(header: TileSet, plan: pd.DataFrame, tiles: Iterable[tuple[Til
             | {
                 "digest": tile.digest,
                 "pixel_digest": tile.pixel_digest,
-                "origin_digest": place.get("origin_digest", tile.pixel_digest),
+                "origin_digest": tile.pixel_digest,
                 "n_objects": len(tile.boxes),
                 "pv_px": int(tile.mask.sum()),
                 "valid_px": int(tile.valid.sum()),

@@ -46,7 +46,7 @@ def forecast(study: Study) -> str:
         _time_left(study, stages),
     ]
     if study.automatic:
-        lines.append("The automatic models and the detector of notebook 08 are not counted.")
+        lines.append("The automatic models of notebook 08 are not counted.")
     tilesets = dict.fromkeys(job.tiles for stage in stages for job in stage.jobs.values())
     notes = [stage.note for stage in stages] + [
         lacks_intervals(t) for t in tilesets if t.origin == t.acquisition
@@ -61,8 +61,7 @@ def plan_stages(study: Study) -> list[Stage]:
         here = Footing("not fetched yet", "")
 
     def stage(name: str, runs: list[Run]) -> Stage:
-        sources = [run.source for run in runs if run.source and run.source not in planned]
-        runs = list(dict.fromkeys(sources + runs))
+        runs = list(dict.fromkeys(each for run in runs for each in run.lineage if each not in planned))
         planned.update(runs)
         try:
             return Stage(name, runs, dict(zip(runs, bind(study, runs, here), strict=True)))
@@ -80,9 +79,13 @@ def plan_stages(study: Study) -> list[Stage]:
         if not study.phrase and len(selection.done) == len(selection.runs):
             phrase = winner(selection.done)
     primary = plan.grid_runs(study, study.data, phrase)
-    planned.update(primary)
     stages.append(stage("training", primary))
-    stages += [stage(design.name, plan.grid_runs(study, design, phrase)) for design in study.external]
+    stages += [
+        stage(
+            design.name, plan.grid_runs(study, design, phrase) + plan.transfer_controls(study, design, phrase)
+        )
+        for design in study.external
+    ]
     return [*stages, *([stage("controls", plan.control_runs(study, phrase))] if study.controls else [])]
 
 
@@ -108,7 +111,8 @@ def _features_gb(study: Study, run: Run, job: Job | None) -> float:
     """For every tile of the run's acquisition, in half precision unless fp32 is asked for."""
     tile_px = job.tiles.tile_px if job else study.design(run.dataset).tile_px
     backbone = study.backbone
-    values = backbone.family.fixed_features or FEATURES_PER_INPUT_PIXEL * backbone.input_px_for(tile_px) ** 2
+    per_input_pixel = FEATURES_PER_INPUT_PIXEL + backbone.family.patch_values / 16**2
+    values = backbone.family.fixed_features or per_input_pixel * backbone.input_px_for(tile_px) ** 2
     split = region_split(study, run)
     return (
         (split.train + split.validation + split.test)

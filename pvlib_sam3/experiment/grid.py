@@ -11,6 +11,7 @@ from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.splits import lacks_intervals
 from pvlib_sam3.data.tileset import TileSet
 from pvlib_sam3.errors import DataAbsent
+from pvlib_sam3.experiment import cores
 from pvlib_sam3.experiment.keys import Footing, check_hardware, footing
 from pvlib_sam3.experiment.phrases import kept_phrases
 from pvlib_sam3.experiment.plan import Run, grid_runs, selection_runs
@@ -34,9 +35,12 @@ def run_grid(study: Study, runs: Sequence[Run], loss: Callable | Loss | None = N
     if not pending:
         return jobs
     check_hardware(study, any(job.run.trains for job in pending))
-    with progress_bar(sum(cost(study, job.run) for job in pending), f"0/{len(pending)} runs") as bar:
+    costs = [cost(study, job.run) for job in pending]
+    with progress_bar(sum(costs), f"0/{len(pending)} runs") as bar:
         if study.workers:
             finished = _execute_on_cluster(pending, study.workers, study.device)
+        elif (processes := cores.processes_for(study, costs)) > 1:
+            finished = cores.execute(pending, processes)
         else:
             finished = _execute_here(pending, bar)
         spent = 0
@@ -119,11 +123,5 @@ def _execute_on_cluster(jobs: Sequence[Job], workers: int | str, device: str) ->
         futures: dict[str, Any] = {}
         for position, job in enumerate(jobs):
             source = futures.get(job.source.key) if job.source else None
-            futures[job.key] = client.submit(_execute_on_worker, job, source, pure=False, priority=-position)
+            futures[job.key] = client.submit(cores.execute_job, job, source, pure=False, priority=-position)
         yield from as_finished(dict(zip(futures.values(), jobs, strict=True)))
-
-
-def _execute_on_worker(job: Job, source_is_done: None) -> None:
-    from pvlib_sam3.experiment.worker import execute  # only the workers need torch
-
-    execute(job)

@@ -13,6 +13,7 @@ from pvlib_sam3.experiment.plan import BOX_CONDITIONS, Run
 from pvlib_sam3.files import key_of, remembered, write_json
 from pvlib_sam3.models.checkpoints import fingerprints
 from pvlib_sam3.recipes import FILLED_BOXES, marks_of
+from pvlib_sam3.results import DETECTED
 from pvlib_sam3.study import Study
 
 Settings = dict[str, Any]
@@ -73,6 +74,7 @@ def code_of(study: Study, run: Run) -> tuple[str, ...]:
         *method.model_code(study.backbone) * modelled,
         *method.TRAINING * run.trains,
         *method.CONTROLS * bool(run.condition or not modelled),
+        *method.DETECTOR * (run.condition == DETECTED),
         *method.CLICKS * (marks_of(run.prompt) == "points"),
     )
 
@@ -84,7 +86,7 @@ def bearing(settings: Settings) -> Settings:
         kept["training"] = {
             name: value for name, value in settings["training"].items() if name != "validate_every"
         }
-    used = BOX_CONDITIONS.get(settings["condition"], settings["condition"])
+    used = (BOX_CONDITIONS | {DETECTED: "detector_epochs"}).get(settings["condition"], settings["condition"])
     kept["controls"] = {
         name: value for name, value in (settings["controls"] or {}).items() if name == used
     } or None

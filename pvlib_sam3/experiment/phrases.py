@@ -60,11 +60,11 @@ def candidate_phrases(study: Study) -> pd.DataFrame:
     rows: dict[str, dict[str, Any]] = {}
     for typed in (selection.seed_term, *written):
         phrase = " ".join(typed.split())
-        if not phrase or phrase.casefold() in rows:
+        if not phrase or (name := singular(phrase.casefold())) in rows:
             continue
         wanted = sum(row["kept"] for row in rows.values()) < selection.candidates
         wikidata, entity = _align(phrase, selection, cache) if wanted else (NOT_CHECKED, "")
-        rows[phrase.casefold()] = {
+        rows[name] = {
             "phrase": phrase,
             "origin": origin if rows else "seed term",
             "wikidata": wikidata,
@@ -130,10 +130,13 @@ def generate(model_name: str, term: str) -> list[str]:
     import torch
     import transformers as hf
 
+    from pvlib_sam3.models.loading import quiet
+
     try:
         seq2seq = hf.AutoConfig.from_pretrained(model_name).is_encoder_decoder
         kind = hf.AutoModelForSeq2SeqLM if seq2seq else hf.AutoModelForCausalLM
-        model = kind.from_pretrained(model_name, use_safetensors=True, dtype=torch.float32).eval()
+        with quiet():
+            model = kind.from_pretrained(model_name, use_safetensors=True, dtype=torch.float32).eval()
         tokenizer = hf.AutoTokenizer.from_pretrained(model_name)
     except (OSError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0]

@@ -1,18 +1,24 @@
 """Which runs a study asks for. Planning needs neither data nor a model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
 from pvlib_sam3.data.manifest import acquisition_names
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.recipes import marks_of, reads_text
-from pvlib_sam3.results import FILLED_BOXES
-from pvlib_sam3.study import Design, Reduced, Study
+from pvlib_sam3.recipes import Recipe, marks_of, reads_text
+from pvlib_sam3.results import DETECTED, FILLED_BOXES
+from pvlib_sam3.study import Controls, Design, Reduced, Study
 
 # Each way of spoiling boxes, and the setting of `controls` that says how far.
 BOX_CONDITIONS = {"loosened": "loosen", "shifted": "shift", "missing": "missing", "spurious": "spurious"}
 UNRELATED_PHRASE = "unrelated_phrase"
+OTHER_IMAGERY = "other_imagery"
+# Controls that train.
+AS_LONG_AS_LARGER, AS_LONG_AS_TRANSFER = "as_long_as_larger", "as_long_as_transfer"
+WITHOUT_BOXES = "without_boxes"  # a hybrid goes on training, on each tile with its boxes and without
+WITHOUT_BOXES_SHARE = 0.1  # of the epochs
 
 
 @dataclass(frozen=True)
@@ -25,12 +31,22 @@ class Run:
     n_train: int = 0
     seed: int = 0
     source: "Run | None" = None  # the run whose model this one starts from
-    condition: str = ""  # set on controls, which score their source's model and train nothing
+    condition: str = ""  # set on controls, most of which score their source's model and train nothing
     region: str = ""  # "selection_" on the prompt-selection region
 
     @property
     def trains(self) -> bool:
-        return self.n_train > 0 and not self.condition
+        return self.n_train > 0 and self.condition in (
+            "",
+            AS_LONG_AS_LARGER,
+            AS_LONG_AS_TRANSFER,
+            WITHOUT_BOXES,
+        )
+
+    @property
+    def lineage(self) -> list["Run"]:
+        """The runs that it starts from, the earliest first, and then itself."""
+        return [*(self.source.lineage if self.source else ()), self]
 
 
 def selection_runs(study: Study, phrases: list[str]) -> list[Run]:
@@ -57,7 +73,10 @@ def grid_runs(study: Study, design: Design, phrase: str) -> list[Run]:
         runs.append(Run(design.name, acquisition, FILLED_BOXES))
         sizes, seeds = _sizes_and_seeds(design, acquisition)
         source = _source(study, design, acquisition)
-        for prompt, regime in product(dict.fromkeys(study.prompts), dict.fromkeys(design.regimes)):
+        regimes = design.reduced.get(acquisition, Reduced()).regimes
+        for prompt, regime in product(
+            dict.fromkeys(study.prompts), dict.fromkeys(design.regimes if regimes is None else regimes)
+        ):
             run = Run(design.name, acquisition, prompt, phrase if reads_text(prompt) else "", regime)
             if regime == "zero_shot":
                 runs += [run] if prompt in study.backbone.prompts(trained=False) else []
@@ -78,21 +97,120 @@ def grid_runs(study: Study, design: Design, phrase: str) -> list[Run]:
 def largest_runs(study: Study, phrase: str) -> list[Run]:
     """On the first acquisition: filled boxes, then the independent runs of the largest training size."""
     filled, *runs = grid_runs(study, study.data, phrase)
-    trained = [run for run in runs if run.acquisition == filled.acquisition and run.regime == "independent"]
-    largest = max((run.n_train for run in trained), default=0)
-    return [filled, *(run for run in trained if run.n_train == largest)]
+    return [filled, *_of_size(runs, filled.acquisition)]
 
 
 def control_runs(study: Study, phrase: str) -> list[Run]:
-    """`largest_runs` again, under exact and spoiled prompts."""
-    controls = []
-    for run in largest_runs(study, phrase) if study.controls else []:
+    """The first acquisition's models under other prompts and on other imagery, and the equal-steps runs."""
+    if (controls := study.controls) is None:
+        return []
+    filled, *grid = grid_runs(study, study.data, phrase)
+    models = _of_size(grid, filled.acquisition, controls.n_train)
+    more = [
+        name
+        for name in controls.more_prompts
+        if name in study.backbone.prompts() and name not in study.prompts
+    ]
+    added = [replace(run, prompt=name, phrase=phrase * reads_text(name)) for name in more for run in models]
+    runs = []
+    for run in [filled, *models, *dict.fromkeys(added)]:
         spoiled = [*BOX_CONDITIONS] * (marks_of(run.prompt) == "boxes") + [UNRELATED_PHRASE] * bool(
             run.phrase
         )
-        source = run if run.trains else None
-        controls += [replace(run, source=source, condition=condition) for condition in ("exact", *spoiled)]
-    return controls
+        runs += [_scored(run, condition) for condition in ("exact", *spoiled)]
+    runs += [
+        _scored(run, condition)
+        for run in _untrained(grid, filled.acquisition)
+        for condition in ("exact", UNRELATED_PHRASE)
+    ]
+    derived = [
+        name for name, origin in _origins(study, study.data).items() if name != origin == filled.acquisition
+    ]
+    runs += [replace(_scored(run, OTHER_IMAGERY), acquisition=name) for name in derived for run in models]
+    runs += _detected(study, controls, grid, filled.acquisition)
+    return (
+        runs
+        + _as_long_as_larger(controls, grid, filled.acquisition)
+        + transfer_controls(study, study.data, phrase)
+    )
+
+
+def transfer_controls(study: Study, design: Design, phrase: str) -> list[Run]:
+    """The first and smallest transfer, beside training from scratch for the usual and for as many steps."""
+    prompts = study.controls.equal_steps.prompts if study.controls and study.controls.equal_steps else []
+    runs = [
+        run for run in grid_runs(study, design, phrase) if run.regime == "transfer" and run.prompt in prompts
+    ]
+    first = [run for run in runs if (run.acquisition, run.n_train) == (runs[0].acquisition, runs[0].n_train)]
+    alone = [replace(run, regime="independent", source=None) for run in first]
+    return [*first, *alone, *(replace(run, condition=AS_LONG_AS_TRANSFER) for run in alone)]
+
+
+def recipe_of(study: Study, run: Run) -> Recipe:
+    """The study's recipe, with the epochs that a control asks for."""
+    recipe, factor = study.training, 1.0
+    if run.condition == WITHOUT_BOXES:
+        factor = WITHOUT_BOXES_SHARE
+    elif run.condition == AS_LONG_AS_LARGER and study.controls and study.controls.equal_steps:
+        largest = _sizes_and_seeds(study.data, run.acquisition)[0][-1]
+        factor = (study.controls.equal_steps.as_long_as or largest) / run.n_train
+    elif run.condition == AS_LONG_AS_TRANSFER and (
+        source := _source(study, study.design(run.dataset), run.acquisition)
+    ):
+        factor = 1 + study.design(source[0]).split.train / run.n_train
+    every = recipe.validate_every and math.ceil(recipe.validate_every * max(factor, 1))
+    return replace(recipe, epochs=math.ceil(round(recipe.epochs * factor, 6)), validate_every=every)
+
+
+def _of_size(runs: Sequence[Run], acquisition: str, n_train: int | None = None) -> list[Run]:
+    """An acquisition's independent runs of one training size, by default its largest."""
+    runs = [run for run in runs if run.acquisition == acquisition and run.regime == "independent"]
+    sizes = _sizes(runs, acquisition)
+    if sizes and n_train:
+        _check_names("A training size under `controls`", [str(n_train)], list(map(str, sizes)))
+    return [run for run in runs if run.n_train == (n_train or sizes[-1])]
+
+
+def _untrained(runs: Sequence[Run], acquisition: str) -> list[Run]:
+    return [
+        run for run in runs if (run.acquisition, run.regime, run.prompt) == (acquisition, "zero_shot", "text")
+    ]
+
+
+def _scored(run: Run, condition: str) -> Run:
+    return replace(run, source=run if run.trains else None, condition=condition)
+
+
+def _detected(study: Study, controls: Controls, grid: Sequence[Run], first: str) -> list[Run]:
+    """Models on a detector's boxes. It misses whole tiles, so a hybrid has to have met some without boxes."""
+    acquisitions = controls.detector_on or [first]
+    _check_names("controls.detector_on", acquisitions, acquisition_names(study, study.data))
+    runs = []
+    for acquisition in dict.fromkeys(acquisitions):
+        for run in _of_size(grid, acquisition, controls.n_train if acquisition == first else None):
+            if marks_of(run.prompt) == "boxes":
+                runs.append(_scored(_scored(run, WITHOUT_BOXES) if run.phrase else run, DETECTED))
+    return runs
+
+
+def _as_long_as_larger(controls: Controls, grid: Sequence[Run], acquisition: str) -> list[Run]:
+    if controls.equal_steps is None:
+        return []
+    grid = [run for run in grid if run.prompt in controls.equal_steps.prompts]
+    larger = _of_size(grid, acquisition, controls.equal_steps.as_long_as)
+    fewest = _sizes(grid, acquisition)[:1]
+    smaller = [replace(run, n_train=n_train) for run in larger for n_train in fewest if n_train < run.n_train]
+    return (
+        [*larger, *smaller, *(replace(run, condition=AS_LONG_AS_LARGER) for run in smaller)]
+        if smaller
+        else []
+    )
+
+
+def _sizes(runs: Sequence[Run], acquisition: str) -> list[int]:
+    return sorted(
+        {run.n_train for run in runs if run.acquisition == acquisition and run.regime == "independent"}
+    )
 
 
 def keeping_text_encoder(study: Study, runs: Sequence[Run]) -> set[Run]:
@@ -103,7 +221,7 @@ def keeping_text_encoder(study: Study, runs: Sequence[Run]) -> set[Run]:
     later = []
     for phrase in {run.phrase for run in trained}:
         later += [run for design in study.designs for run in grid_runs(study, design, phrase)]
-        later += control_runs(study, phrase)
+        later += [each for run in control_runs(study, phrase) for each in run.lineage]
     return trained & {run.source for run in later if run.trains or run.condition == UNRELATED_PHRASE}
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -13,15 +13,18 @@ import numpy as np
 import pandas as pd
 from safetensors import SafetensorError, safe_open
 
+from pvlib_sam3.data.manifest import acquisition_names
 from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.splits import check_no_leak
 from pvlib_sam3.data.tileset import TileSet
+from pvlib_sam3.data.user_boxes import read_boxes
 from pvlib_sam3.errors import StudyError, check_format
 from pvlib_sam3.experiment.keys import Footing, backbone_identity, bearing, code_of, stored_runs
-from pvlib_sam3.experiment.plan import UNRELATED_PHRASE, Run, keeping_text_encoder
+from pvlib_sam3.experiment.plan import UNRELATED_PHRASE, WITHOUT_BOXES, Run, keeping_text_encoder, recipe_of
 from pvlib_sam3.files import atomic, key_of, write_json
 from pvlib_sam3.method import Loss, method_of
 from pvlib_sam3.models.card import MODEL_FILES
+from pvlib_sam3.results import DETECTED
 from pvlib_sam3.study import Split, Study
 
 SCORING_COST = 1 / 3  # of a training step on the same tile
@@ -49,6 +52,10 @@ class Job:
         return self.study.work_dir / "runs" / self.key
 
     @property
+    def lineage(self) -> list["Job"]:
+        return [*(self.source.lineage if self.source else ()), self]
+
+    @property
     def stage(self) -> str:
         if self.run.region or self.run.condition:
             return "selection" if self.run.region else "controls"
@@ -73,8 +80,9 @@ def bind(study: Study, runs: Sequence[Run], footing: Footing, loss: Loss | None 
     def digests(tiles: TileSet) -> dict[str, str]:
         return dict(zip(tiles.table.tile, tiles.table.digest, strict=True))
 
-    keepers = keeping_text_encoder(study, [*runs, *(run.source for run in runs if run.source)])
+    keepers = keeping_text_encoder(study, [each for run in runs for each in run.lineage])
     names_in, no_leak, method_in = cache(TileSet.names), cache(check_no_leak), cache(method_of)
+    boxes_key = cache(partial(_boxes_key, study))
     stored, stored_keys, keys = stored_runs(study.work_dir), dict[Run, str](), dict[Run, str]()
     shared = {
         "backbone": backbone_identity(study, footing.weights, footing.precision),
@@ -96,13 +104,14 @@ def bind(study: Study, runs: Sequence[Run], footing: Footing, loss: Loss | None 
             | shared
             | {
                 "method": method_in(*code_of(study, run)),
-                "training": asdict(study.training) if run.trains else None,
+                "training": asdict(recipe_of(study, run)) if run.trains else None,
                 "source": run.source and keys[run.source],
                 "tiles": key_of(
                     *([digests(tiles)[name] for name in names] for names in (train, validation, test))
                 ),
             }
             | ({"loss": own_loss.key} if own_loss else {})
+            | ({"boxes": boxes_key(tiles)} if run.condition == DETECTED else {})
         )
         key = keys[run] = key_of(settings)
         if stored:
@@ -129,20 +138,43 @@ def bind(study: Study, runs: Sequence[Run], footing: Footing, loss: Loss | None 
     return [job(run) for run in runs]
 
 
+def supplied_boxes(study: Study, tiles: TileSet) -> dict[str, np.ndarray] | None:
+    """Each test tile's (N, 4) pixel boxes, if the study names a file for this acquisition."""
+    if (
+        not (study.controls and study.controls.boxes)
+        or tiles.acquisition != acquisition_names(study, study.data)[0]
+    ):
+        return None
+    return read_boxes(Path(study.controls.boxes), tiles, tiles.names("test"))
+
+
+def _boxes_key(study: Study, tiles: TileSet) -> str:
+    """Of the supplied boxes, or else of the tiles that the detector trains on."""
+    if (supplied := supplied_boxes(study, tiles)) is not None:
+        return key_of({name: boxes.tolist() for name, boxes in supplied.items()})
+    return key_of(tiles.table.digest[tiles.table.split == "train"].tolist())
+
+
 def with_sources(jobs: Sequence[Job]) -> list[Job]:
     """Each job once, after the one it starts from, and beside those that read the same features."""
-    unique = {each.key: each for job in jobs for each in (job.source, job) if each}
+    unique = {each.key: each for job in jobs for each in job.lineage}
     groups = list(dict.fromkeys(job.tiles for job in unique.values()))
     ordered = sorted(unique.values(), key=lambda job: groups.index(job.tiles))
-    return list({each.key: each for job in ordered for each in (job.source, job) if each}.values())
+    return list({each.key: each for job in ordered for each in job.lineage}.values())
 
 
 def region_split(study: Study, run: Run) -> Split:
     return study.selection.split if run.region and study.selection else study.design(run.dataset).split
 
 
+def validates(study: Study, run: Run) -> bool:
+    """Validation decides nothing, so an acquisition with a reduced grid is spared encoding those tiles."""
+    return run.trains and run.acquisition not in study.design(run.dataset).reduced
+
+
 def tile_steps(study: Study, run: Run) -> int:
-    return run.n_train * study.training.epochs if run.trains else 0
+    passes = 2 if run.condition == WITHOUT_BOXES else 1
+    return passes * run.n_train * recipe_of(study, run).epochs if run.trains else 0
 
 
 def cost(study: Study, run: Run) -> int:
@@ -150,7 +182,7 @@ def cost(study: Study, run: Run) -> int:
     if run.regime == "no_model":
         return 0
     split = region_split(study, run)
-    validations = len(study.training.validation_epochs) if run.trains else 0
+    validations = len(recipe_of(study, run).validation_epochs) if validates(study, run) else 0
     return tile_steps(study, run) + round(SCORING_COST * (split.test + validations * split.validation))
 
 
@@ -201,7 +233,7 @@ def remembered_masks(folder: Path, inputs: Any, compute: Callable[[], Sequence[n
 
 def _write_masks(path: Path, masks: Sequence[np.ndarray]) -> None:
     """Square bool masks of one size, a bit a pixel."""
-    with atomic(path) as partial, partial.open("wb") as file:
+    with atomic(path) as unfinished, unfinished.open("wb") as file:
         np.savez_compressed(file, masks=np.packbits(masks, axis=-1))
 
 

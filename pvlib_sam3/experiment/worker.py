@@ -10,17 +10,21 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import torch
 
+from pvlib_sam3.automatic.detector import trained_detector
+from pvlib_sam3.data.objects import match_boxes
 from pvlib_sam3.data.tileset import TileSet
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.experiment.controls import filled_boxes, spoil
 from pvlib_sam3.experiment.keys import Footing, code_of
-from pvlib_sam3.experiment.runs import Job, is_done, write_record
+from pvlib_sam3.experiment.plan import WITHOUT_BOXES, recipe_of
+from pvlib_sam3.experiment.runs import Job, is_done, supplied_boxes, validates, write_record
 from pvlib_sam3.experiment.scoring import predict
 from pvlib_sam3.experiment.training import Trainer
-from pvlib_sam3.files import work_once
-from pvlib_sam3.method import method_of
+from pvlib_sam3.files import key_of, work_once
+from pvlib_sam3.method import DETECTOR, TRAINING, method_of, model_code
 from pvlib_sam3.metrics import count_pixels
 from pvlib_sam3.models.backbone import Backbone, Head
 from pvlib_sam3.models.cache import FeatureCache
@@ -28,7 +32,7 @@ from pvlib_sam3.models.card import ModelCard
 from pvlib_sam3.models.checkpoints import fingerprint
 from pvlib_sam3.models.loading import load_backbone, read_weights, save_model
 from pvlib_sam3.recipes import BackboneSettings
-from pvlib_sam3.results import FILLED_BOXES
+from pvlib_sam3.results import COUNTS, DETECTED, FILLED_BOXES
 from pvlib_sam3.study import Study
 from pvlib_sam3.tile import Tile
 
@@ -52,10 +56,13 @@ def execute(job: Job, advance: Callable[[int], object] = int) -> None:
         if run.prompt == FILLED_BOXES:
             predictions = [(tile, filled_boxes(tile)) for tile in test]
         else:
-            features = feature_cache(study, job.footing, _tiles(job, job.train + job.validation) + test)
+            validation = _tiles(job, job.validation * validates(study, run))
+            features = feature_cache(study, job.footing, _tiles(job, job.train) + validation + test)
+            if run.condition == DETECTED:
+                test, record["boxes"] = _with_found_boxes(job, test, features)
             head = _starting_head(job, features.backbone)
             if run.trains:
-                record |= _train(job, head, features, advance)
+                record |= _train(job, head, validation, features, advance)
             started = time.perf_counter()
             predictions = list(predict(head, test, features))
             record["seconds"] = round(record["seconds"] + time.perf_counter() - started, 2)
@@ -86,10 +93,15 @@ def _starting_head(job: Job, backbone: Backbone) -> Head:
     return backbone.head(job.run.prompt, job.phrase, weights)
 
 
-def _train(job: Job, head: Head, features: FeatureCache, advance: Callable[[int], object]) -> dict[str, Any]:
+def _train(
+    job: Job, head: Head, validation: list[Tile], features: FeatureCache, advance: Callable[[int], object]
+) -> dict[str, Any]:
     study, tiles = job.study, job.tiles
-    history = Trainer(head, study.training, job.loss.function() if job.loss else None).fit(
-        _tiles(job, job.train), features, job.run.seed, job.folder, _tiles(job, job.validation), advance
+    train = _tiles(job, job.train)
+    if job.run.condition == WITHOUT_BOXES:
+        train += [replace(tile, boxes=tile.boxes[:0]) for tile in train]
+    history = Trainer(head, recipe_of(study, job.run), job.loss.function() if job.loss else None).fit(
+        train, features, job.run.seed, job.folder, validation, advance
     )
     pixels, ground = tiles.seen(job.train, study.show_imagery)
     if job.source:
@@ -111,6 +123,28 @@ def _train(job: Job, head: Head, features: FeatureCache, advance: Callable[[int]
     )
     save_model(job.folder / "model", card, head.weights(job.keep_text_encoder))
     return history
+
+
+def _with_found_boxes(
+    job: Job, test: list[Tile], features: FeatureCache
+) -> tuple[list[Tile], dict[str, list[int]]]:
+    """The tiles with the user's or the detector's boxes, and each tile's right, false and missed ones."""
+    found = supplied_boxes(job.study, job.tiles)
+    if found is None:
+        settings = job.settings
+        train = _tiles(job, job.tiles.names("train"))
+        features.reserve(train + test)
+        key = key_of(
+            method_of(*DETECTOR, *TRAINING, *model_code(job.study.backbone)),
+            *map(settings.get, ("backbone", "controls", "boxes", "seed")),
+        )
+        folder = job.study.work_dir / "detectors" / key
+        detector = trained_detector(
+            features, train, settings["controls"]["detector_epochs"], job.run.seed, folder
+        )
+        found = detector.detect(test, features)
+    counts = np.transpose([match_boxes(found[tile.name], tile.boxes) for tile in test]).tolist()
+    return [replace(tile, boxes=found[tile.name]) for tile in test], dict(zip(COUNTS, counts, strict=True))
 
 
 @lru_cache(maxsize=1)
