@@ -142,7 +142,7 @@ class Model:
         usable = (
             self.prompts
             if not self.folder
-            else [self.card.prompt, *["text"] * PROMPTS[self.card.prompt].reads_text]
+            else [self.card.prompt, *["text"] * (not PROMPTS[self.card.prompt].needs_marks)]
         )
         if prompt not in usable:
             raise StudyError(
@@ -217,7 +217,7 @@ class Model:
             if text is not None and reads and text.strip().casefold() != self.card.phrase.casefold():
                 raise StudyError(f"{self._name} answers only to its own phrase, {self.card.phrase!r}.")
             fitting = self.prompts * (
-                (marks == kind.marks or (not marks and kind.reads_text)) and (reads or text is None)
+                (marks == kind.marks or not (marks or kind.needs_marks)) and (reads or text is None)
             )
         else:
             wanted = (text is not None or not marks, marks)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from pvlib_sam3.tile import Tile
 
 METRICS = ("precision", "recall", "f1", "iou")
-MIN_TEST_BLOCKS = 3  # fewer give no interval
+MIN_EFFECTIVE_BLOCKS = 4  # fewer give no interval
 
 
 def sort_pixels(mask: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -48,3 +48,9 @@ def summarise(tp: ArrayLike, fp: ArrayLike, fn: ArrayLike) -> dict[str, float | 
     tile_iou = metrics(*counts)["iou"][counts[0] + counts[2] > 0]
     scores["mean_tile_iou"] = tile_iou.mean() if tile_iou.size else np.nan
     return {name: None if np.isnan(value) else float(value) for name, value in scores.items()}
+
+
+def effective_blocks(pv_area: ArrayLike) -> float:
+    """Kish's count: how many equal blocks would weigh in a pooled score as these do."""
+    area = np.asarray(pv_area, dtype=float)
+    return round(float(area.sum() ** 2 / np.square(area).sum()), 9) if area.any() else 0.0

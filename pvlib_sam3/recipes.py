@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 SEED_PHRASE = "solar panels"
 FILLED_BOXES = "filled_boxes"  # stands where a prompt would, for the true boxes filled in with no model
+_METHOD_LABELS = {FILLED_BOXES: "filled boxes (no model)", "automatic": "automatic model", "unet": "U-Net"}
 METRIC_LABELS = {"precision": "precision", "recall": "recall", "f1": "F1", "iou": "IoU"}
 REGIME_LABELS = {
     "zero_shot": "zero-shot",
@@ -221,7 +222,7 @@ def marks_of(prompt: str) -> str | None:
 
 def prompt_label(prompt: str, backbone: str) -> str:
     """What tables and figures call a prompt on the backbone of that name."""
-    if prompt == FILLED_BOXES:
-        return "filled boxes (no model)"
+    if prompt in _METHOD_LABELS:
+        return _METHOD_LABELS[prompt]
     is_constant = prompt == "none" or (prompt == "text" and not BACKBONES[backbone].reads_language)
     return "no prompt" if is_constant else prompt

@@ -183,6 +183,10 @@ class Results:
 
     def runs(self) -> pd.DataFrame:
         """A row a run, with the pooled metrics and `mean_tile_iou`."""
+        return self._runs.copy()
+
+    @cached_property
+    def _runs(self) -> pd.DataFrame:
         return pool(self.scores)
 
     def _not_run(self, what: str, notebook: str) -> StudyError:
@@ -194,7 +198,7 @@ def runs_table(results: Results) -> pd.DataFrame:
     runs = results.runs()
     runs = runs[runs.stage.isin(["training", "external"]) & (runs.prompt != FILLED_BOXES)]
     columns = ["backbone", "dataset", "acquisition", "gsd_m", "prompt", "regime", "n_train", "seed", *METRICS]
-    return runs[columns].reset_index(drop=True)
+    return runs[[*columns, "mean_tile_iou"]].reset_index(drop=True)
 
 
 def _path(folder: str | Path, name: str) -> Path:

@@ -92,7 +92,7 @@ class View:
         if marks is not None and len(marks):
             moved = np.column_stack(self.to_view @ tuple(marks.reshape(-1, 2).T)).reshape(marks.shape)
             self._add_marked(found, head, moved, self.side_px)
-        elif head.kind.reads_text:
+        elif not head.kind.needs_marks:
             self._add_unmarked(found, head)
         if not np.isfinite(found).all():
             raise StudyError(

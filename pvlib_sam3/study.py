@@ -172,6 +172,17 @@ class Machine(Section):
     def scheduler(self) -> str | None:
         return self.workers if isinstance(self.workers, str) and self.workers != "gpus" else None
 
+    def hardware(self, precision: str) -> tuple[str, str]:
+        """The device that will compute, by name, and its precision. A scheduler's workers are asked."""
+        from pvlib_sam3.models.device import hardware  # imports torch
+
+        if not self.scheduler:
+            return hardware(self.device, precision)
+        from pvlib_sam3.cluster import connect
+
+        with connect(self.scheduler) as client:
+            return client.submit(hardware, self.device, precision, pure=False).result()
+
 
 class Study(Machine):
     name: Name

@@ -50,7 +50,7 @@ external:
     seeds: *seeds
     regimes: [zero_shot, independent, transfer, cross_domain]
     transfer_source: california/0.3m
-  - name: pv01
+  - name: pv01_134
     split: {train: 60, validation: 10, test: 50}
     train_sizes: [30]
     seeds: *seeds

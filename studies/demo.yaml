@@ -29,8 +29,10 @@ external:
     regimes: [zero_shot, independent, cross_domain]
     transfer_source: demo/medium
 
+controls:
+  detector_epochs: 10
+
 automatic:
   recipe: {steps: 60}
   baseline: {unet: resnet18, steps: 200, learning_rate: 2e-3, encoder_learning_rate: 5e-4}
-  detector_epochs: 10
   scene: {source: demo_town}

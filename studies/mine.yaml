@@ -5,7 +5,7 @@
 title: Text, box and hybrid prompts on my imagery
 manifest: ../data_manifest.yaml
 backbone:
-  name: sam2  # runs on a CPU; sam3 needs a GPU and access to its weights
+  name: sam2_siglip  # runs on a CPU; sam3 needs a GPU and access to its weights
 training:
   epochs: 5  # the paper trains for 25
 phrase: solar panels

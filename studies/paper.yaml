@@ -26,11 +26,20 @@ data:
   transfer_source: null  # our choice: the previous acquisition
 
 selection:
-  seed_term: solar panels  # our choice, as are the shipped paraphrases
+  seed_term: solar panels  # our choice
+  language_model: HuggingFaceTB/SmolLM2-135M-Instruct  # our choice: the paper does not name its own
+  # wikidata_contact: you@example.org  # the paper keeps only phrases that Wikidata knows; give your address
   candidates: 5
   split: {train: 700, validation: 200, test: 500}
   train_sizes: [200, 300, 400, 500, 600, 700]
 
-external:  # our choice of splits and sizes: the same as for the primary data
+controls:
+  detector_on: [year-a, "2017", year-d]  # name one year of each resolution
+
+external:  # our choice of splits, sizes and transfer source
   - name: queens
+    regimes: &regimes [zero_shot, independent, transfer]
+    transfer_source: &source negev/2020
   - name: bdappv  # our inference: the paper's other two sets are BDAPPV's google and ign
+    regimes: *regimes
+    transfer_source: *source

@@ -81,7 +81,7 @@ class StockSam2(StockLoop):
         self.model = Sam2Model.from_pretrained(folder, config=config, dtype=torch.float32)
         self.processor = Sam2Processor.from_pretrained(folder)
         self.processor.target_size = side
-        text_folder = locate(self.settings.text_encoder)
+        text_folder = locate(self.settings.text_source)
         tokens = AutoTokenizer.from_pretrained(text_folder)(self.phrase, return_tensors="pt")
         with torch.no_grad():
             words = AutoModel.from_pretrained(text_folder)(**tokens).last_hidden_state

@@ -1,93 +1,26 @@
 """Paired intervals over spatial blocks and seeds.
 
-Runs that share a test set are not independent, and neither are neighbouring tiles. So whole blocks are
-resampled, the same draw for every run of a data set, and the variance between seeds is added to theirs.
-docs/claims.md gives the method in full.
+Runs that share a test set are not independent, and neither are neighbouring tiles. So each whole block is
+left out in turn, from every run of a data set at once, and the variance between seeds is added to theirs.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
+from pvlib_sam3.analysis.estimate import Estimate, Interval
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.metrics import METRICS, MIN_TEST_BLOCKS
+from pvlib_sam3.metrics import METRICS
 from pvlib_sam3.metrics import metrics as standard_metrics
 from pvlib_sam3.results import COUNTS, FILLED_BOXES, SETTING_COLUMNS, TRAINED
 
-DRAWS = 1000
 BORROWED_DRAWS = 200
-INTERVAL_COLUMNS = ["estimate", "ci_low", "ci_high", "blocks", "seeds"]
+INTERVAL_COLUMNS = list(Interval._fields)
 
 Metric = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-
-
-class Interval(NamedTuple):
-    estimate: float
-    ci_low: float  # NaN with too few spatial blocks
-    ci_high: float
-    blocks: int
-    seeds: int  # the fewest behind any trained setting in it; 0 if nothing in it was trained
-
-    def __str__(self) -> str:
-        bounds = (
-            "no interval" if np.isnan(self.ci_low) else f"95% CI {self.ci_low:+.3f} to {self.ci_high:+.3f}"
-        )
-        return f"{self.estimate:+.3f} ({bounds})"
-
-
-@dataclass(frozen=True, eq=False)
-class Estimate:
-    """A quantity with its replicates. Arithmetic acts on each replicate, so differences stay paired."""
-
-    # The observed value, `DRAWS` block resamples, then seed shifts whose squares sum to the seed variance.
-    values: np.ndarray
-    blocks: int
-    seed_counts: frozenset[int]  # of the trained settings in it
-    seed_df: float
-
-    @property
-    def value(self) -> float:
-        return float(self.values[0])
-
-    def __add__(self, other: "Estimate") -> "Estimate":
-        return combine([self, other], np.sum)
-
-    def __sub__(self, other: "Estimate") -> "Estimate":
-        return self + other * -1
-
-    def __mul__(self, factor: float) -> "Estimate":
-        return Estimate(self.values * factor, self.blocks, self.seed_counts, self.seed_df)
-
-    def __abs__(self) -> "Estimate":
-        # The observed sign serves every replicate: folding each at zero would hide their spread.
-        return self * (-1 if self.value < 0 else 1)
-
-    def interval(self, level: float = 0.95) -> Interval:
-        """A t interval. Satterthwaite's degrees of freedom widen it when few seeds carry the variance."""
-        half = np.nan
-        if self.blocks >= MIN_TEST_BLOCKS:
-            ground = self.values[1 : 1 + DRAWS].var(ddof=1) * self.blocks / (self.blocks - 1)
-            training = np.square(self.values[1 + DRAWS :] - self.value).sum()
-            half = np.sqrt(ground + training)
-            if half > 1e-12:
-                df = half**4 / (ground**2 / (self.blocks - 1) + training**2 / self.seed_df)
-                half *= stdtrit(df, (1 + level) / 2)
-        seeds = min(self.seed_counts, default=0)
-        return Interval(self.value, float(self.value - half), float(self.value + half), self.blocks, seeds)
-
-
-def combine(estimates: Sequence[Estimate], reduce: Callable[..., np.ndarray] = np.mean) -> Estimate:
-    """Reduce several estimates to one, replicate by replicate."""
-    return Estimate(
-        reduce(np.array([each.values for each in estimates]), axis=0),
-        min(each.blocks for each in estimates),
-        frozenset().union(*(each.seed_counts for each in estimates)),
-        min(each.seed_df for each in estimates),
-    )
 
 
 class Bootstrap:
@@ -102,7 +35,15 @@ class Bootstrap:
         self, scores: pd.DataFrame, seed: int = 0, metrics: Mapping[str, Metric] | None = None
     ) -> None:
         self._own_metrics = dict(metrics or {})
-        if taken := self._own_metrics.keys() & {*METRICS, *SETTING_COLUMNS, "setting", "blocks", "seeds"}:
+        if taken := self._own_metrics.keys() & {
+            *METRICS,
+            *SETTING_COLUMNS,
+            "setting",
+            "blocks",
+            "seeds",
+            "empty_runs",
+            "mean_tile_iou",
+        }:
             raise StudyError(
                 f"{min(taken)} is already a column of the settings. Give the metric another name."
             )
@@ -116,33 +57,37 @@ class Bootstrap:
             self.settings.regime.isin(["no_model", "zero_shot"]), 0, counted.seed
         )
 
-        seeds = np.unique(scores.seed)
-        width = 1 + DRAWS + len(seeds) + BORROWED_DRAWS
+        found = (scores.tp + scores.fp).groupby([scores.setting, scores.seed]).sum()
+        self.settings["empty_runs"] = (found == 0).groupby("setting").sum().to_numpy()
+
+        seeds, datasets = np.unique(scores.seed), scores.groupby("dataset")
+        self._area = np.zeros((len(self.settings), len(datasets), max(datasets.block.nunique(), default=0)))
+        width = 2 + math.prod(self._area.shape[1:]) + len(seeds) + BORROWED_DRAWS
         self._values = {metric: np.empty((len(self.settings), width)) for metric in names}
         self._seed_df = {metric: np.empty(len(self.settings)) for metric in names}
-        for dataset, tiles in scores.groupby("dataset", sort=False):
+        for place, (dataset, tiles) in enumerate(datasets):
             # Seeded by name, so that a data set's draws do not depend on which others are present.
-            self._resample(tiles, seeds, np.random.default_rng([seed, *str(dataset).encode()]))
+            self._replicate(tiles, place, seeds, np.random.default_rng([seed, *str(dataset).encode()]))
         for metric in names:
             self.settings[metric] = self._values[metric][:, 0]
+        self.settings["mean_tile_iou"] = self._values["iou"][:, 1]
         digests = pd.util.hash_pandas_object(self.settings[SETTING_COLUMNS], index=False)
         self.settings["setting"] = digests.map("{:016x}".format)
         self._positions = {name: position for position, name in enumerate(self.settings.setting)}
-        self._blocks, self._seeds = self.settings.blocks.to_numpy(), self.settings.seeds.to_numpy()
+        self._seeds, self._empty_runs = self.settings.seeds.to_numpy(), self.settings.empty_runs.to_numpy()
 
     def mean(self, rows: pd.DataFrame, metric: str = "iou", reduce: Callable[..., Any] = np.mean) -> Estimate:
         """The mean, or another reduction, over the settings in `rows` that define the metric."""
         positions = self._locate(rows, metric)
         positions = positions[~np.isnan(self._values[metric][positions, 0])]
         if not len(positions):
-            return Estimate(np.full(self._values[metric].shape[1], np.nan), 0, frozenset(), np.inf)
-        values = reduce(self._values[metric][positions], axis=0)
-        seed_df = self._seed_df[metric][positions].min()
+            return Estimate(np.full(self._values[metric].shape[1], np.nan), np.zeros(self._area.shape[1:]))
         return Estimate(
-            values,
-            int(self._blocks[positions].min()),
+            reduce(self._values[metric][positions], axis=0),
+            self._area[positions].sum(axis=0),
             frozenset(self._seeds[positions].tolist()) - {0},
-            seed_df,
+            self._seed_df[metric][positions].min(),
+            frozenset(f"{each}/{run}" for each in positions for run in range(self._empty_runs[each])),
         )
 
     def difference(self, rows: pd.DataFrame, column: str, a: Any, b: Any, metric: str = "iou") -> Estimate:
@@ -181,37 +126,52 @@ class Bootstrap:
                 "Pass rows of this bootstrap's `settings`, with their column `setting`."
             ) from None
 
-    def _resample(self, tiles: pd.DataFrame, seeds: np.ndarray, rng: np.random.Generator) -> None:
-        """Fill in the replicates of one data set's settings."""
+    def _replicate(
+        self, tiles: pd.DataFrame, place: int, seeds: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        """Fill in the replicates of the settings of one data set, which has this `place` among them."""
         setting, index = pd.factorize(tiles.setting)
-        block, blocks = pd.factorize(tiles.block, sort=True)
-        counts = np.zeros((len(index), len(seeds), len(blocks), 3))
-        np.add.at(counts, (setting, np.searchsorted(seeds, tiles.seed), block), tiles[COUNTS].to_numpy(float))
-        drawn = rng.multinomial(len(blocks), np.full(len(blocks), 1 / len(blocks)), DRAWS)
-        weights = np.vstack([np.ones(len(blocks)), drawn])
+        seed, block = np.searchsorted(seeds, tiles.seed), pd.factorize(tiles.block, sort=True)[0]
+        per_tile = tiles[COUNTS].to_numpy(float)
+        counts = np.zeros((len(index), len(seeds), *self._area.shape[1:], 3))
+        np.add.at(counts, (setting, seed, place, block), per_tile)
+        area = (counts[..., 0] + counts[..., 2]).sum(axis=1)
+        self._area[index] = area / area.sum(axis=(1, 2), keepdims=True).clip(1)
         noise = rng.standard_normal((len(index), BORROWED_DRAWS)) / np.sqrt(BORROWED_DRAWS)
-        settings = self.settings.loc[index]
 
-        pooled = np.tensordot(counts, weights, (2, 1)).transpose(2, 0, 1, 3)
-        scored = standard_metrics(*pooled)
+        counts = counts.reshape(len(index), len(seeds), -1, 3)
+        whole = counts.sum(axis=2, keepdims=True)
+        pooled = self._score(np.concatenate([whole, whole - counts], axis=2))
+        with_pv = per_tile[:, 0] + per_tile[:, 2] > 0
+        tile_means = (
+            pd.DataFrame(self._score(per_tile[with_pv])).groupby([setting[with_pv], seed[with_pv]]).mean()
+        )
+        tile_means = tile_means.groupby(level=0).mean().reindex(range(len(index)))
         was_run = np.zeros((len(index), len(seeds), 1), bool)
-        was_run[setting, np.searchsorted(seeds, tiles.seed)] = True
-        for name, own_metric in self._own_metrics.items():
-            with np.errstate(invalid="ignore", divide="ignore"):
-                values = own_metric(*pooled)
-            scored[name] = np.where(was_run & np.isfinite(values), values, np.nan)
-        for metric, runs in scored.items():
-            observed = runs[..., :1]  # (setting, seed, 1); NaN where the seed was not run or the score is 0/0
-            runs = np.where(np.isnan(runs), observed, runs)
+        was_run[setting, seed] = True
+        for metric, runs in pooled.items():
+            observed = np.where(was_run, runs[..., :1], np.nan)  # (setting, seed, 1); NaN also for 0/0
+            runs = np.where(np.isnan(runs + observed), observed, runs)
             n = np.isfinite(observed).sum(axis=1)
             with np.errstate(invalid="ignore"):
-                ground = np.nansum(runs, axis=1) / n
-                shifts = np.nan_to_num((observed[..., 0] - ground[:, :1]) / np.sqrt(n * (n - 1)))
+                value, left_out = np.hsplit(np.nansum(runs, axis=1) / n, [1])
+                shifts = np.nan_to_num((observed[..., 0] - value) / np.sqrt(n * (n - 1)))
             variance = np.where(n[:, 0] > 1, np.square(shifts).sum(axis=1) * n[:, 0], np.nan)
-            lent = borrowed_noise(settings, ground[:, 0], variance)
+            lent = borrowed_noise(self.settings.loc[index], value[:, 0], variance)
             borrowed = noise * np.sqrt(lent[["variance"]].to_numpy())
-            self._values[metric][index] = np.hstack([ground, ground[:, :1] + np.hstack([shifts, borrowed])])
+            self._values[metric][index] = np.hstack(
+                [value, tile_means[[metric]], left_out, value + shifts, value + borrowed]
+            )
             self._seed_df[metric][index] = np.where(n[:, 0] > 1, n[:, 0] - 1, lent.df)
+
+    def _score(self, counts: np.ndarray) -> dict[str, np.ndarray]:
+        """Every metric of (..., 3) counts, with NaN where it is undefined."""
+        tp, fp, fn = np.moveaxis(counts, -1, 0)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            own = {name: metric(tp, fp, fn) for name, metric in self._own_metrics.items()}
+        return standard_metrics(tp, fp, fn) | {
+            name: np.where(np.isfinite(each), each, np.nan) for name, each in own.items()
+        }
 
 
 def matched(rows: pd.DataFrame, column: str, levels: Sequence[Any]) -> pd.DataFrame:

@@ -5,27 +5,38 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from pvlib_sam3.analysis.bootstrap import Bootstrap, Estimate, matched
+from pvlib_sam3.analysis.bootstrap import Bootstrap, matched
 from pvlib_sam3.analysis.effects import (
     FEW_HUNDRED,
     Evidence,
     acquisition_effect,
     condition_groups,
+    detected_stage,
+    detector_scores,
+    early_gain,
+    independent,
     matches,
+    native,
     of_prompt,
     ranking,
-    remaining_gain,
     resolution_gain,
     resolution_series,
     s_score,
     selection_settings,
 )
+from pvlib_sam3.analysis.estimate import Estimate
 from pvlib_sam3.analysis.verdicts import Claim, Part
-from pvlib_sam3.recipes import METRIC_LABELS, SEED_PHRASE
+from pvlib_sam3.recipes import METRIC_LABELS, SEED_PHRASE, prompt_label
 from pvlib_sam3.results import DETECTED
 
 GUIDED = ("box", "hybrid")
 FINE_M = 0.15  # the paper finds no acquisition effect only on imagery finer than this
+# The paper's detector, by pixel size in metres.
+PAPER_DETECTOR = {
+    0.132: {"recall": 0.898, "precision": 0.869},
+    0.145: {"recall": 0.850, "precision": 0.831},
+    0.25: {"recall": 0.793, "precision": 0.789},
+}
 
 
 def _best_phrase(e: Evidence) -> Iterator[Part]:
@@ -57,7 +68,13 @@ def _narrower_spread(e: Evidence) -> Iterator[Part]:
         if len(of_prompt(rows, "text")) >= 3:
             narrowing = spread(e, of_prompt(rows, "text")) - spread(e, of_prompt(rows, prompt))
         needs = f"needs three trained settings of text and {prompt}"
-        yield Part(f"SD of IoU over settings, text − {prompt}", narrowing, _names(rows), needs)
+        yield Part(
+            f"SD of IoU over settings, text − {prompt}",
+            narrowing,
+            _names(rows),
+            needs,
+            barred=_no_language(e),
+        )
 
 
 def spread(e: Evidence, rows: pd.DataFrame) -> Estimate:
@@ -66,16 +83,28 @@ def spread(e: Evidence, rows: pd.DataFrame) -> Estimate:
 
 
 def _recall_suffers_most(e: Evidence) -> Iterator[Part]:
+    def lean(rows: pd.DataFrame) -> Estimate:
+        recall, precision = (
+            e.boot.difference(rows, "prompt", "box", "text", m) for m in ("recall", "precision")
+        )
+        return recall - precision
+
     rows = e.primary.dropna(subset="precision")
-    recall, precision = (e.boot.difference(rows, "prompt", "box", "text", m) for m in ("recall", "precision"))
     needs = "needs trained text and box models that predict something"
-    yield Part("text's loss to box, recall − precision", recall - precision, _names(rows), needs)
+    yield Part(
+        "text's loss to box, recall − precision",
+        lean(rows),
+        _names(rows),
+        needs,
+        barred=_no_language(e),
+        native=lean(native(rows)),
+    )
 
 
 def _few_hundred_suffice(e: Evidence) -> Iterator[Part]:
-    yield _plateau(e, e.primary, "all prompts")
+    yield _early_gain(e, e.primary, "all prompts")
     for prompt in e.primary.prompt.unique():
-        yield _plateau(e, of_prompt(e.primary, prompt), prompt)
+        yield _early_gain(e, of_prompt(e.primary, prompt), prompt_label(prompt, e.backbone))
 
 
 def _transfer_helps_little(e: Evidence) -> Iterator[Part]:
@@ -89,7 +118,14 @@ def _transfer_helps_little(e: Evidence) -> Iterator[Part]:
     ):
         gain = e.boot.difference(subset, "regime", "transfer", "independent")
         needs = f"needs both regimes for {who}"
-        yield Part(f"IoU, transfer − independent, {who}", gain, _names(rows), needs, small)
+        yield Part(
+            f"IoU, transfer − independent, {who}",
+            gain,
+            _names(rows),
+            needs,
+            small,
+            _no_language(e) * who.startswith("text"),
+        )
 
 
 def _resolution_helps(e: Evidence) -> Iterator[Part]:
@@ -117,7 +153,13 @@ def _acquisitions_matter(e: Evidence) -> Iterator[Part]:
     fine = rows[rows.resolution_m == rows.resolution_m.min()]
     text, guided = (acquisition_effect(e.boot, of_prompt(coarse, *prompts)) for prompts in (["text"], GUIDED))
     needs = "needs two acquisitions at one resolution, with text and boxes"
-    yield Part(f"acquisition effect on IoU, text − box and hybrid{design}", text - guided, data, needs)
+    yield Part(
+        f"acquisition effect on IoU, text − box and hybrid{design}",
+        text - guided,
+        data,
+        needs,
+        barred=_no_language(e),
+    )
     several, at_fine = rows.resolution_m.nunique() > 1, acquisition_effect(e.boot, fine)
     fading = acquisition_effect(e.boot, coarse) - at_fine if several else None
     yield Part("acquisition effect, coarsest − finest", fading, data, "needs such pairs at two resolutions")
@@ -127,16 +169,16 @@ def _acquisitions_matter(e: Evidence) -> Iterator[Part]:
 
 
 def _holds_elsewhere(e: Evidence) -> Iterator[Part]:
-    if e.external.empty:
+    if e.retrained.empty:
         yield Part("IoU, box − text", None, [], "no external set was retrained on")
         return
-    if e.external.dataset.nunique() > 1:
-        yield _beats(e, e.external, "box", "text", "iou", ", all external sets")
-    for name, rows in e.external.groupby("dataset", sort=False):
+    if e.retrained.dataset.nunique() > 1:
+        yield _beats(e, e.retrained, "box", "text", "iou", ", all external sets")
+    for name, rows in e.retrained.groupby("dataset", sort=False):
         yield _beats(e, rows, "box", "text", "iou", f", {name}")
         yield _beats(e, rows, "hybrid", "box", "iou", f", {name}")
-        yield _plateau(e, rows, str(name))
-    yield from _sensitivity_order(e, e.external[~e.external.derived])
+        yield _early_gain(e, rows, str(name))
+    yield from _sensitivity_order(e, e.retrained[~e.retrained.derived])
 
 
 def _easier_data_score_higher(e: Evidence) -> Iterator[Part]:
@@ -161,42 +203,70 @@ def _easier_data_score_higher(e: Evidence) -> Iterator[Part]:
     yield Part(estimand, e.boot.mean(easier) - e.boot.mean(harder), data, "needs a defined IoU on both sets")
     wide, narrow = (abs(e.boot.difference(rows, "prompt", "box", "text")) for rows in (harder, easier))
     yield Part(
-        "IoU gap between box and text, harder − easier data", wide - narrow, data, "needs text and box"
+        "IoU gap between box and text, harder − easier data",
+        wide - narrow,
+        data,
+        "needs text and box",
+        barred=_no_language(e),
     )
 
 
 def _detector_supplies_boxes(e: Evidence) -> Iterator[Part]:
-    data, estimand = [e.study.data.name], "IoU, {} on detected boxes − text"
-    if "automatic" not in e.results.stages:
-        yield Part(estimand.format("box"), None, data, "not run")
+    data, controls = [e.study.data.name], detected_stage(e.results)
+    if controls.empty:
+        yield Part("IoU, box on detected boxes − text", None, data, "not run")
         return
-    boot = Bootstrap(e.results.stage("automatic"))
-    text, detected = of_prompt(boot.settings, "text"), boot.settings[boot.settings.condition == DETECTED]
+    if len(boxes := detector_scores(e.results)):
+        boot = Bootstrap(boxes)
+        for metric, lowest in PAPER_DETECTOR[max(PAPER_DETECTOR)].items():
+            ours = boot.mean(boot.settings, metric)
+            estimand = f"the detector's {metric}, {ours.value:.3f}, − the paper's lowest, {lowest}"
+            yield Part(estimand, ours - lowest, data, "the detector found nothing")
+    boot = Bootstrap(controls)
+    trained = independent(boot.settings[boot.settings.dataset == data[0]])
+    text = of_prompt(
+        trained[trained.condition == ("exact" if "exact" in set(trained.condition) else "")], "text"
+    )
+    detected = trained[(trained.condition == DETECTED) & trained.acquisition.isin(text.acquisition)]
     for prompt in GUIDED:
         gain = boot.mean(of_prompt(detected, prompt)) - boot.mean(text)
-        yield Part(estimand.format(prompt), gain, data, f"needs trained text and {prompt} models")
+        needs = f"needs trained text and {prompt} models"
+        yield Part(f"IoU, {prompt} on detected boxes − text", gain, data, needs, barred=_no_language(e))
 
 
 def _beats(e: Evidence, rows: pd.DataFrame, a: str, b: str, metric: str, where: str = "") -> Part:
     gain = e.boot.difference(rows, "prompt", a, b, metric)
     needs = f"needs trained {a} and {b} models" + (" that predict something" if metric == "precision" else "")
-    barred = _no_language(e) if a == "hybrid" else ""
-    return Part(f"{METRIC_LABELS[metric]}, {a} − {b}{where}", gain, _names(rows), needs, barred=barred)
+    on_native = e.boot.difference(native(rows), "prompt", a, b, metric)
+    return Part(
+        f"{METRIC_LABELS[metric]}, {a} − {b}{where}",
+        gain,
+        _names(rows),
+        needs,
+        barred=_no_language(e),
+        native=on_native,
+    )
 
 
-def _plateau(e: Evidence, rows: pd.DataFrame, who: str) -> Part:
-    needs = "needs a training size of {} to {} tiles, and one above".format(*FEW_HUNDRED)
-    estimand = f"IoU still gained after a few hundred tiles, {who}"
-    return Part(estimand, remaining_gain(e.boot, rows), _names(rows), needs, small=True)
+def _early_gain(e: Evidence, rows: pd.DataFrame, who: str) -> Part:
+    needs = "needs a training size of {} to {} tiles, one above, and one below or zero-shot".format(
+        *FEW_HUNDRED
+    )
+    estimand = f"IoU gained up to a few hundred tiles − gained after, {who}"
+    return Part(estimand, early_gain(e, rows), _names(rows), needs)
 
 
 def _sensitivity_order(e: Evidence, trained: pd.DataFrame) -> Iterator[Part]:
     design, rows = _preferred(resolution_series(trained), trained)
-    for more, less, barred in (("text", "box", ""), ("box", "hybrid", _no_language(e))):
+    for more, less in (("text", "box"), ("box", "hybrid")):
         a, b = (abs(resolution_gain(e.boot, of_prompt(rows, prompt))) for prompt in (more, less))
         needs = f"needs {more} and {less} at two resolutions with a shared training size"
         yield Part(
-            f"IoU change with resolution, {more} − {less}{design}", a - b, _names(rows), needs, barred=barred
+            f"IoU change with resolution, {more} − {less}{design}",
+            a - b,
+            _names(rows),
+            needs,
+            barred=_no_language(e),
         )
 
 

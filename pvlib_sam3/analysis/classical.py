@@ -4,11 +4,13 @@ They count settings that share test tiles as independent.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 import pingouin as pg
+from scipy.stats import ttest_ind, ttest_rel
 from statsmodels.stats.anova import AnovaRM
 from statsmodels.stats.multitest import multipletests
 
@@ -67,6 +69,22 @@ def wilcoxon_holm(table: pd.DataFrame, pairs: Sequence[tuple[str, str]] | None =
     tests.insert(6, "p_holm", holm(tests.p))
     tests.loc[tests.note == TOO_FEW, ["p", "p_holm"]] = np.nan
     return tests
+
+
+def post_hoc(rows: pd.DataFrame, dv: str, factor: str, block: list[str], paired: bool) -> pd.DataFrame:
+    """t tests of each level `a` of `factor` against each higher one `b`, with Holm's correction.
+
+    They are paired within blocks, or else Welch's.
+    """
+    table = block_table(rows.sort_values(factor), factor, dv, block)
+    tests = []
+    for a, b in combinations(table.columns, 2):
+        x, y = (table[[a, b]].dropna()[level] if paired else table[level].dropna() for level in (a, b))
+        varies = (x - y).round(DECIMALS).nunique() > 1 if paired else min(x.nunique(), y.nunique()) > 1
+        test = ttest_rel if paired else partial(ttest_ind, equal_var=False)
+        tests.append((a, b, *(test(x, y) if varies else (np.nan, np.nan))))
+    result = pd.DataFrame(tests, columns=["a", "b", "t", "p"])
+    return result.assign(p_holm=pd.Series(holm(result.p.fillna(1))).where(result.p.notna()))
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:

@@ -1,16 +1,18 @@
 """A report's settings with their bootstrap, and the effects of size, imagery, data set and phrase in them."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pvlib_sam3.analysis.bootstrap import Bootstrap, Estimate, Metric, combine, intervals
+from pvlib_sam3.analysis.bootstrap import INTERVAL_COLUMNS, Bootstrap, Metric, intervals
+from pvlib_sam3.analysis.estimate import Estimate, combine
 from pvlib_sam3.metrics import METRICS
 from pvlib_sam3.recipes import PROMPTS
-from pvlib_sam3.results import TRAINED, Results
+from pvlib_sam3.results import COUNTS, DETECTED, SETTING_COLUMNS, TRAINED, Results
 from pvlib_sam3.study import Design
 
 FEW_HUNDRED = (200, 400)  # training sizes that count as "a few hundred tiles"
@@ -24,7 +26,7 @@ class Evidence:
     """`settings` is the bootstrap's table with four more columns.
 
     `resolution_m` is the pixel size to the millimetre. `origin` is the real acquisition behind a setting,
-    `derived` says that it was made from that one, and `altered` that haze, contrast or gamma was applied.
+    `derived` says that it was made from that one, and `altered` that it was blurred or its tones changed.
     """
 
     def __init__(self, results: Results, metrics: Mapping[str, Metric] | None = None) -> None:
@@ -44,10 +46,23 @@ class Evidence:
         trained = self.settings[self.settings.regime.isin(TRAINED)]
         self.primary = trained[trained.stage == "training"]
         self.external = trained[trained.stage == "external"]
+        self.retrained = independent(self.external)
+
+
+def by_seed(evidence: Evidence, rows: pd.DataFrame) -> pd.DataFrame:
+    """The runs behind these settings, a row each."""
+    return rows[[*SETTING_COLUMNS, "resolution_m"]].merge(evidence.results.runs())
 
 
 def independent(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows.regime == "independent"]
+
+
+def native(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each data set's first real acquisition, trained independently at its largest size."""
+    rows = independent(rows[~rows.derived])
+    rows = rows[rows.acquisition == rows.groupby("dataset").acquisition.transform("first")]
+    return rows[rows.n_train == rows.groupby("dataset").n_train.transform("max")]
 
 
 def of_prompt(rows: pd.DataFrame, *prompts: str) -> pd.DataFrame:
@@ -67,18 +82,26 @@ def common_sizes(rows: pd.DataFrame) -> pd.DataFrame:
 def _lineage(design: Design, acquisition: str) -> tuple[str, bool]:
     steps, altered = {step.name: step for step in design.derived}, False
     while step := steps.pop(acquisition, None):
-        altered |= (step.haze, step.contrast, step.gamma) != (0, 1, 1)
+        altered |= (step.blur_m, step.haze, step.contrast, step.gamma) != (0, 0, 1, 1)
         acquisition = step.source
     return acquisition, altered
 
 
-def remaining_gain(boot: Bootstrap, rows: pd.DataFrame) -> Estimate:
-    """IoU at the largest size minus IoU at a few hundred tiles. NaN unless the design has both."""
-    rows = independent(rows)
-    knee, largest = rows.n_train[rows.n_train.between(*FEW_HUNDRED)].max(), rows.n_train.max()
-    if not largest > FEW_HUNDRED[1] or pd.isna(knee):
-        return boot.mean(rows.head(0))
-    return boot.difference(rows, "n_train", largest, knee)
+def early_gain(evidence: Evidence, rows: pd.DataFrame) -> Estimate:
+    """IoU gained up to a few hundred tiles, less that gained after. NaN unless the design has both steps.
+
+    A learning curve starts at zero-shot, or without one at its smallest size.
+    """
+    boot, settings, curve = evidence.boot, evidence.settings, ["dataset", "acquisition", "prompt"]
+    untrained = dict(list(settings[settings.regime == "zero_shot"].groupby(curve)))
+    leads = []
+    for name, own in independent(rows).groupby(curve):
+        own = pd.concat([untrained.get(name), own]).sort_values("n_train")
+        knee = own[1:][own.n_train[1:].between(*FEW_HUNDRED)].tail(1)
+        if len(knee) and own.n_train.max() > FEW_HUNDRED[1]:
+            first, middle, last = map(boot.mean, (own.head(1), knee, own.tail(1)))
+            leads.append((middle - first) - (last - middle))
+    return combine(leads) if leads else boot.mean(rows.head(0))
 
 
 def gain_by_step(boot: Bootstrap, rows: pd.DataFrame) -> pd.DataFrame:
@@ -110,6 +133,17 @@ def resolution_gain(boot: Bootstrap, series: pd.DataFrame, metric: str = "iou") 
     ]
     fine, coarse = (end[end.setting.isin(defined.setting)] for end in (fine, coarse))
     return boot.mean(fine, metric) - boot.mean(coarse, metric)
+
+
+def resolution_pairs(boot: Bootstrap, series: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """For each prompt, each resolution minus each coarser one."""
+    pairs = []
+    for fine, coarse in combinations(sorted(series.resolution_m.unique()), 2):
+        both = series[series.resolution_m.isin([fine, coarse])].assign(finer_m=fine, coarser_m=coarse)
+        pairs.append(
+            intervals(both, ["prompt", "finer_m", "coarser_m"], partial(resolution_gain, boot, metric=metric))
+        )
+    return pd.concat(pairs, ignore_index=True)
 
 
 def condition_groups(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -173,24 +207,45 @@ def matched_resolution(results: Results) -> pd.DataFrame:
                         metric,
                         primary.value,
                         external.value,
-                        *(external - primary).interval()[:3],
+                        *(external - primary).interval(),
                     )
                 )
     columns = ["dataset", "acquisition", "gsd_m", "primary_gsd_m", "train_sizes", "prompt", "metric"]
-    return pd.DataFrame(rows, columns=[*columns, "primary", "external", "difference", "ci_low", "ci_high"])
+    return pd.DataFrame(rows, columns=[*columns, "primary", "external", "difference", *INTERVAL_COLUMNS[1:]])
 
 
 def size_and_imbalance(results: Results) -> pd.DataFrame:
     """Each real acquisition's object size and imbalance, with each prompt's IoU over its training sizes."""
     settings = independent(Evidence(results).settings)
     ground = ["dataset", "acquisition"]
-    iou = settings.groupby([*ground, "prompt"]).iou.mean().unstack()
-    iou = iou[[prompt for prompt in PROMPTS if prompt in iou]].add_prefix("iou_").reset_index()
+    means = settings.groupby([*ground, "prompt"])[["iou", "mean_tile_iou"]].mean().unstack()
+    wanted = [
+        (name, prompt) for name in ("iou", "mean_tile_iou") for prompt in PROMPTS if (name, prompt) in means
+    ]
+    iou = means[wanted].set_axis(list(map("_".join, wanted)), axis=1).reset_index()
     real = results.acquisitions[results.acquisitions.acquisition == results.acquisitions.origin]
     described = real[
         [*ground, "role", "gsd_m", "median_m2", "q1_m2", "q3_m2", "median_px", "background_ratio"]
     ]
     return described.merge(iou, how="left", on=ground)
+
+
+def detected_stage(results: Results) -> pd.DataFrame:
+    """The scores that hold models on detected boxes: the controls', or in a stored report notebook 08's."""
+    detected = results.scores[results.scores.condition == DETECTED]
+    return results.scores[results.scores.stage.isin(detected.stage.head(1))]
+
+
+def detector_scores(results: Results) -> pd.DataFrame:
+    """As the box models' scores on detected boxes, but `tp`, `fp` and `fn` count the boxes themselves."""
+    scores = results.scores[(results.scores.condition == DETECTED) & (results.scores.prompt == "box")]
+    counts = {record["run"]: record["boxes"] for record in results.records if "boxes" in record}
+    runs = [
+        own.assign(**{name: counts[run][name] for name in COUNTS})
+        for run, own in scores.groupby("run", sort=False)
+        if run in counts
+    ]
+    return pd.concat(runs) if runs else scores.head(0)
 
 
 def s_score(boot: Bootstrap, rows: pd.DataFrame) -> Estimate:
@@ -199,7 +254,7 @@ def s_score(boot: Bootstrap, rows: pd.DataFrame) -> Estimate:
 
 
 def phrase_scores(scores: pd.DataFrame) -> pd.DataFrame:
-    """`phrase, S, ci_low, ci_high, blocks, seeds`: the best first, and ties by name."""
+    """`phrase`, `S` and its interval: the best first, and ties by name."""
     return ranking(*selection_settings(scores))
 
 
@@ -210,7 +265,7 @@ def ranking(boot: Bootstrap, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def phrase_tests(scores: pd.DataFrame) -> pd.DataFrame:
-    """The winner's lead in S over each other phrase, with a bootstrap interval and Wilcoxon-Holm."""
+    """The winner's lead in S over each other phrase, with an interval and Wilcoxon-Holm."""
     from pvlib_sam3.analysis.classical import block_table, wilcoxon_holm  # pingouin is slow to import
 
     boot, rows = selection_settings(scores)
@@ -222,7 +277,19 @@ def phrase_tests(scores: pd.DataFrame) -> pd.DataFrame:
     tests = tests.rename(columns={"a": "winner", "b": "phrase", "blocks": "settings"})
     tests = tests.merge(leads.rename(columns={"estimate": "lead"}), on="phrase")
     return tests[
-        ["winner", "phrase", "lead", "ci_low", "ci_high", "settings", "rank_biserial", "p_holm", "note"]
+        [
+            "winner",
+            "phrase",
+            "lead",
+            "ci_low",
+            "ci_high",
+            "effective_blocks",
+            "per_tile",
+            "settings",
+            "rank_biserial",
+            "p_holm",
+            "note",
+        ]
     ]
 
 

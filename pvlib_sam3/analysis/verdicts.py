@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pvlib_sam3.analysis.bootstrap import INTERVAL_COLUMNS, Estimate, Interval
+from pvlib_sam3.analysis.bootstrap import INTERVAL_COLUMNS
 from pvlib_sam3.analysis.effects import Evidence
+from pvlib_sam3.analysis.estimate import Estimate, Interval
 from pvlib_sam3.results import data_label
 
 SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_TESTABLE = (
@@ -18,6 +19,7 @@ SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_TESTABLE = (
     "not testable",
 )
 MARGIN_IOU = 0.02  # a smaller gain counts as little or none
+_NONE = Interval(np.nan, np.nan, np.nan, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Part:
     needs: str = "the study has no such runs"  # what the design lacks when there is no estimate
     small: bool = False
     barred: str = ""  # why the estimate says nothing about the claim, though it is shown
+    native: Estimate | None = None  # the same on one real acquisition at its largest size; it decides nothing
 
     def judge(self, margin: float = MARGIN_IOU) -> tuple[str, str]:
         """The verdict, and the reason if the part is not testable."""
@@ -39,7 +42,7 @@ class Part:
             return NOT_TESTABLE, self.barred
         _, low, high, *_ = self.estimate.interval()
         if np.isnan(low):
-            return NOT_TESTABLE, "too few blocks"
+            return NOT_TESTABLE, "too few effective blocks"
         if self.small:
             low, high = margin - high, margin - low
         low, high = round(low, 10), round(high, 10)  # float noise around an exact tie decides nothing
@@ -57,7 +60,10 @@ def overall(verdicts: Sequence[str]) -> str:
     """A claim's verdict from those of its parts. The first is its headline, without which it is untested."""
     if verdicts[0] == NOT_TESTABLE:
         return NOT_TESTABLE
-    return next((verdict for verdict in (CONTRADICTED, INCONCLUSIVE) if verdict in verdicts), SUPPORTED)
+    if CONTRADICTED in verdicts:
+        return CONTRADICTED
+    mostly_untested = verdicts.count(NOT_TESTABLE) > len(verdicts) / 2
+    return INCONCLUSIVE if INCONCLUSIVE in verdicts or mostly_untested else SUPPORTED
 
 
 def judge_parts(evidence: Evidence, claims: Mapping[str, Claim], margin: float = MARGIN_IOU) -> pd.DataFrame:
@@ -65,7 +71,7 @@ def judge_parts(evidence: Evidence, claims: Mapping[str, Claim], margin: float =
     study, rows = evidence.study, []
     for name, claim in claims.items():
         for part in claim.parts(evidence):
-            interval = part.estimate.interval() if part.estimate else Interval(np.nan, np.nan, np.nan, 0, 0)
+            interval, native = (each.interval() if each else _NONE for each in (part.estimate, part.native))
             rule = f"below {margin:g}" if part.small else "above 0"
             datasets = part.datasets or ([] if claim.external else [study.data.name])
             data = data_label(study, evidence.results.acquisitions, datasets) or "none"
@@ -74,6 +80,8 @@ def judge_parts(evidence: Evidence, claims: Mapping[str, Claim], margin: float =
                     name,
                     part.estimand,
                     *interval,
+                    *native[:3],
+                    len(part.estimate.empty_runs) if part.estimate else 0,
                     rule,
                     *part.judge(margin),
                     data,
@@ -85,6 +93,7 @@ def judge_parts(evidence: Evidence, claims: Mapping[str, Claim], margin: float =
         "claim",
         "estimand",
         *INTERVAL_COLUMNS,
+        *("native", "native_ci_low", "native_ci_high", "empty_runs"),
         "rule",
         "verdict",
         "reason",

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import geopandas
@@ -26,12 +26,10 @@ from pvlib_sam3.errors import DataAbsent
 from pvlib_sam3.experiment.grid import chosen_phrase, run_grid
 from pvlib_sam3.experiment.plan import Run, largest_runs
 from pvlib_sam3.experiment.runs import Job, read_predictions, score_rows
-from pvlib_sam3.files import key_of
 from pvlib_sam3.interface import load
 from pvlib_sam3.method import Loss
 from pvlib_sam3.metrics import count_pixels, summarise
-from pvlib_sam3.recipes import Adaptation, marks_of
-from pvlib_sam3.results import DETECTED
+from pvlib_sam3.recipes import Adaptation
 from pvlib_sam3.study import Automatic, Study
 from pvlib_sam3.tile import Tile
 
@@ -61,9 +59,12 @@ class Validation:
         return self.trial(recipe) | self._ious(masks)
 
     def _ious(self, masks: Mapping[str, np.ndarray]) -> dict[str, float | None]:
-        return {
-            f"iou_{name}": summarise(**count_pixels(zip(tiles, masks[name], strict=True)))["iou"]
+        scores = {
+            name: summarise(**count_pixels(zip(tiles, masks[name], strict=True)))
             for name, tiles in self.ground.items()
+        }
+        return {
+            f"{kind}_{name}": own[kind] for kind in ("iou", "mean_tile_iou") for name, own in scores.items()
         }
 
 
@@ -82,24 +83,13 @@ def paper_models(study: Study, loss: Loss | None = None) -> list[Job]:
     return run_grid(study, largest_runs(study, chosen_phrase(study)), loss)
 
 
-def compare(
-    study: Study,
-    tiles: list[Tile],
-    jobs: Sequence[Job],
-    boxes: Mapping[str, np.ndarray],
-    models: Mapping[str, Path],
-) -> pd.DataFrame:
-    """A row per method, seed and test tile, with pixel counts and `OBJECT_COUNTS`.
-
-    The methods are the `jobs` as they ran, those that take boxes again with `boxes`, and the named `models`.
-    """
+def compare(study: Study, jobs: Sequence[Job], models: Mapping[str, Path]) -> pd.DataFrame:
+    """A row per test tile for each job and named model, with pixel counts and `OBJECT_COUNTS`."""
     tileset = training_tiles(study)
-    methods: list[tuple[Run, str, Sequence[np.ndarray] | np.ndarray]] = []
-    for job in jobs:
-        methods.append((job.run, job.key, list(read_predictions(job).values())))
-        if job.run.trains and marks_of(job.run.prompt) == "boxes":
-            run = replace(job.run, condition=DETECTED)
-            methods.append((run, key_of(job.key, DETECTED), prompted_predictions(job, tiles, boxes)))
+    tiles = tileset.read_split("test")
+    methods: list[tuple[Run, str, Sequence[np.ndarray] | np.ndarray]] = [
+        (job.run, job.key, list(read_predictions(job).values())) for job in jobs
+    ]
     for name, folder in models.items():
         run = Run(study.data.name, tileset.acquisition, name, "", "independent", study.data.split.train, SEED)
         methods.append((run, folder.name, predictions(study, folder, tiles)))

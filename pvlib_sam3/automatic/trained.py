@@ -15,7 +15,7 @@ from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.tileset import TileSet
 from pvlib_sam3.errors import CheckpointAbsent, StudyError
 from pvlib_sam3.experiment.grid import progress_bar
-from pvlib_sam3.experiment.keys import backbone_identity, check_hardware, hardware_of
+from pvlib_sam3.experiment.keys import backbone_identity, check_hardware
 from pvlib_sam3.experiment.runs import Job, remembered_masks
 from pvlib_sam3.files import atomic_folder, key_of, work_once, write_json
 from pvlib_sam3.models.card import MODEL_FILES, ModelCard, read_card, write_card
@@ -85,7 +85,7 @@ def _folder(study: Study, code: Sequence[str], settings: list[Any], on_backbone:
         if (stored := home / key_of(version, typed, digests, *settings)).joinpath(MODEL_FILES[0]).exists():
             return stored
     weights = fingerprint(study.backbone, study.work_dir) if on_backbone else ""
-    precision = hardware_of(study)[1]
+    precision = study.hardware(study.backbone.precision)[1]
     basis = backbone_identity(study, weights, precision) if on_backbone else precision
     return home / key_of(version, basis, digests, *settings)
 

@@ -5,10 +5,11 @@ import pandas as pd
 
 from pvlib_sam3.data.tileset import MAIN_SPLITS, TileSet, shuffled
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.metrics import MIN_TEST_BLOCKS
+from pvlib_sam3.metrics import MIN_EFFECTIVE_BLOCKS, effective_blocks
 from pvlib_sam3.study import Design, Split
 
 ATTEMPTS = 200
+MIN_TEST_BLOCKS = 3
 CROWDED = 0.75  # a split that takes this share of the tiles already covers the ground
 
 
@@ -58,14 +59,14 @@ def draw_splits(
 
 
 def lacks_intervals(tiles: TileSet) -> str:
-    """A sentence with the remedy if the test tiles are on too few blocks for an interval, or else nothing."""
-    blocks = tiles.table.block[tiles.table.split == "test"].nunique()
-    if blocks >= MIN_TEST_BLOCKS:
+    """A sentence with the remedy if the test's PV is on too few blocks for an interval, or else nothing."""
+    pv_px = tiles.table[tiles.table.split == "test"].groupby("block").pv_px.sum()
+    if (effective := effective_blocks(pv_px)) >= MIN_EFFECTIVE_BLOCKS:
         return ""
     return (
-        f"The test tiles of {tiles.dataset}/{tiles.acquisition} lie in {blocks} of the {MIN_TEST_BLOCKS} "
-        "blocks that an interval needs, so no claim can be tested on them. Lower block_m (or give a finer "
-        "`blocks` rule), lower split.train, or add imagery."
+        f"The test tiles of {tiles.dataset}/{tiles.acquisition} lie in {len(pv_px)} blocks, which count as "
+        f"{effective:.1f} by their PV area. An interval needs {MIN_EFFECTIVE_BLOCKS}, so no claim can "
+        "be tested on them. Lower block_m (or give a finer `blocks` rule), lower split.train, or add imagery."
     )
 
 

@@ -14,6 +14,7 @@ from pvlib_sam3.metrics import sort_pixels
 from pvlib_sam3.study import Controls
 from pvlib_sam3.tile import Tile
 
+ERROR_KINDS = ["missed_objects", "false_objects", "boundaries"]
 _PLACEMENT_TRIES = 50
 
 
@@ -63,6 +64,8 @@ def object_scores(jobs: Sequence[Job]) -> pd.DataFrame:
     """Like `collect`'s scores, but a row per run and object, with `area_m2`. The jobs share a test set.
 
     A false-positive pixel counts against the nearest object of its tile. Tiles without PV have no rows.
+    `ERROR_KINDS` divide the wrong pixels: of objects that no prediction touches, of predicted objects that
+    touch no true one, and the rest.
     """
     predictions = {job.key: read_predictions(job) for job in jobs}
     tiles, rows = jobs[0].tiles, []
@@ -74,9 +77,18 @@ def object_scores(jobs: Sequence[Job]) -> pd.DataFrame:
             tuple(ndimage.distance_transform_edt(labels == 0, return_distances=False, return_indices=True))
         ]
         for run, masks in predictions.items():
-            kinds = sort_pixels(tile.mask, masks[tile.name] & tile.valid)
+            predicted = masks[tile.name] & tile.valid
+            kinds = (*sort_pixels(tile.mask, predicted), _untouched(predicted, tile.mask))
             counts = [np.bincount(nearest[pixels], minlength=count + 1)[1:] for pixels in kinds]
             rows += [(run, tile.name, *each) for each in zip(*counts, strict=True)]
-    objects = pd.DataFrame(rows, columns=["run", "tile", "tp", "fp", "fn"])
+    objects = pd.DataFrame(rows, columns=["run", "tile", "tp", "fp", "fn", "false_objects"])
+    objects["missed_objects"] = objects.fn.where(objects.tp == 0, 0)
+    objects["boundaries"] = objects.fp + objects.fn - objects.false_objects - objects.missed_objects
     objects["area_m2"] = (objects.tp + objects.fn) * tiles.gsd_m**2
     return collect(jobs)[0].drop(columns=["tp", "fp", "fn"]).merge(objects, on=["run", "tile"])
+
+
+def _untouched(mask: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """(H, W) bool: the objects of `mask` that share no pixel with `other`."""
+    labels, count = label_objects(mask)
+    return mask & (np.bincount(labels[other], minlength=count + 1) == 0)[labels]

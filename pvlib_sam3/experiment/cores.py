@@ -7,7 +7,6 @@ import loky
 import psutil
 
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.experiment.keys import hardware_of
 from pvlib_sam3.experiment.runs import Job
 from pvlib_sam3.study import Study
 
@@ -17,7 +16,7 @@ PROCESS_BYTES = 3e9
 
 def processes_for(study: Study, costs: Sequence[int]) -> int:
     """How many should share runs of these costs in tile-steps. 1 means this process alone."""
-    if study.backbone.family.needs_gpu or hardware_of(study)[0] != "the CPU":
+    if study.backbone.family.needs_gpu or study.hardware(study.backbone.precision)[0] != "the CPU":
         return 1
     busy = min(sum(costs) // MIN_TILE_STEPS, round(sum(costs) / max(*costs, 1)))
     return max(min(loky.cpu_count(), busy, int(psutil.virtual_memory().available / PROCESS_BYTES)), 1)

@@ -32,26 +32,18 @@ class Footing:
 def footing(study: Study, download: bool = True) -> Footing:
     weights, stored_weights = fingerprints(study.backbone, study.work_dir, download)
     precision = study.backbone.precision
-    return Footing(weights, hardware_of(study)[1] if precision == "auto" else precision, stored_weights)
-
-
-def hardware_of(study: Study) -> tuple[str, str]:
-    """The device that will compute, by name, and its precision. A scheduler's workers are asked."""
-    from pvlib_sam3.models.device import hardware  # imports torch
-
-    if not study.scheduler:
-        return hardware(study.device, study.backbone.precision)
-    from pvlib_sam3.cluster import connect
-
-    with connect(study.scheduler) as client:
-        return client.submit(hardware, study.device, study.backbone.precision, pure=False).result()
+    return Footing(
+        weights,
+        study.hardware(study.backbone.precision)[1] if precision == "auto" else precision,
+        stored_weights,
+    )
 
 
 def check_hardware(study: Study, trains: bool) -> None:
     """Say what computes, and refuse a CPU that nobody asked for where it would take months."""
     from pvlib_sam3.models.device import announce
 
-    name, precision = hardware_of(study)
+    name, precision = study.hardware(study.backbone.precision)
     announce(name, precision)
     if trains and study.backbone.family.needs_gpu and name == "the CPU" and study.device != "cpu":
         raise StudyError(

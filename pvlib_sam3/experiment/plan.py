@@ -100,8 +100,11 @@ def largest_runs(study: Study, phrase: str) -> list[Run]:
     return [filled, *_of_size(runs, filled.acquisition)]
 
 
-def control_runs(study: Study, phrase: str) -> list[Run]:
-    """The first acquisition's models under other prompts and on other imagery, and the equal-steps runs."""
+def control_runs(study: Study, phrase: str, external: Sequence[str] = ()) -> list[Run]:
+    """The first acquisition's models under other prompts and on other imagery, and the equal-steps runs.
+
+    `external` names the external sets that are at hand, whose transfer gets its control too.
+    """
     if (controls := study.controls) is None:
         return []
     filled, *grid = grid_runs(study, study.data, phrase)
@@ -128,11 +131,10 @@ def control_runs(study: Study, phrase: str) -> list[Run]:
     ]
     runs += [replace(_scored(run, OTHER_IMAGERY), acquisition=name) for name in derived for run in models]
     runs += _detected(study, controls, grid, filled.acquisition)
-    return (
-        runs
-        + _as_long_as_larger(controls, grid, filled.acquisition)
-        + transfer_controls(study, study.data, phrase)
-    )
+    runs += _as_long_as_larger(controls, grid, filled.acquisition)
+    for design in [study.data, *map(study.design, external)]:
+        runs += transfer_controls(study, design, phrase)
+    return list(dict.fromkeys(runs))
 
 
 def transfer_controls(study: Study, design: Design, phrase: str) -> list[Run]:

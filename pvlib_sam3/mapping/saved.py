@@ -13,7 +13,7 @@ from pvlib_sam3.files import key_of
 from pvlib_sam3.mapping.network import Network, Predict
 from pvlib_sam3.models.card import ModelCard
 from pvlib_sam3.models.checkpoints import digest, fingerprint
-from pvlib_sam3.recipes import reads_text
+from pvlib_sam3.recipes import PROMPTS
 from pvlib_sam3.study import Machine
 
 if TYPE_CHECKING:
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 
 def saved_network(card: ModelCard, folder: Path | None, machine: Machine) -> Network:
     """`card` and `folder` are as `find_model` returns them."""
-    if not (reads_text(card.prompt) and card.prompt in card.backbone.prompts(trained=bool(folder))):
+    if PROMPTS[card.prompt].needs_marks or card.prompt not in card.backbone.prompts(trained=bool(folder)):
         what = f"A {card.prompt} model" if folder else f"Untrained {card.label}"
         raise StudyError(
             f"{what} must be shown each object, so it cannot map. Make one with `pvlib-sam3 train`."
         )
-    from pvlib_sam3.models.device import announce, hardware  # imports torch
+    from pvlib_sam3.models.device import announce  # imports torch
 
     if folder:
         folder = folder.resolve()
@@ -35,10 +35,8 @@ def saved_network(card: ModelCard, folder: Path | None, machine: Machine) -> Net
     else:
         weights = [fingerprint(card.backbone, machine.work_dir)]
     code = method.method_of(*method.model_code(card.backbone), "automatic.heads")
-    precision: str = card.backbone.precision
-    if not machine.workers:
-        announce(*(here := hardware(machine.device, precision)))
-        precision = here[1]
+    name, precision = machine.hardware(card.backbone.precision)
+    announce(name, precision)
     return Network(
         load=partial(_load, card, folder, machine.work_dir, machine.device),
         key=key_of(asdict(card), weights, code, precision),

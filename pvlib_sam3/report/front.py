@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from pvlib_sam3.analysis.bootstrap import Interval
 from pvlib_sam3.analysis.claims import CLAIMS
+from pvlib_sam3.analysis.estimate import Interval
 from pvlib_sam3.analysis.verdicts import CONTRADICTED, INCONCLUSIVE, NOT_TESTABLE, SUPPORTED, overall
-from pvlib_sam3.recipes import PAPER_PROMPTS, PROMPTS, SEED_PHRASE, Recipe
+from pvlib_sam3.recipes import PAPER_PROMPTS, PROMPTS, REGIME_LABELS, SEED_PHRASE, Recipe, prompt_label
 from pvlib_sam3.report.text import inert
 from pvlib_sam3.results import STAGE_NOTEBOOKS, Results, backbone_caveat, data_label, read_acquisitions
 from pvlib_sam3.study import Design, Selection, Split
@@ -17,8 +17,10 @@ from pvlib_sam3.study import Design, Selection, Split
 MAIN_FIGURE = "figures/prompts.png"
 MAIN_CAPTION = (
     "Pooled scores of each prompt on the primary data. A small point is one trained setting, and a large one "
-    "their mean with its 95% interval. The dashed line fills the ground-truth boxes with no model."
+    "their mean with its 95% interval. A black dash is the setting at native resolution and full size. The "
+    "dashed line fills the ground-truth boxes with no model."
 )
+MAX_NAMED = 8
 VERDICTS = (SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_TESTABLE)
 
 # The settings' defaults are the paper's.
@@ -36,7 +38,25 @@ def provenance_section(results: Results) -> str:
         lines.append(f"> **{first}.** {rest}")
     if acquisitions.generated.any():
         lines.append("> **Generated imagery.** Its results test the code, and say nothing of real PV.")
+    if results.stages and (empty := empty_runs(results.scores)):
+        lines.append(empty)
     return "\n\n".join(lines)
+
+
+def empty_runs(scores: pd.DataFrame) -> str:
+    """Names the runs that predict no PV on any test tile, if there are any. Spoiled prompts may do that."""
+    scores = scores[scores.condition == ""]
+    runs = scores[(scores.tp + scores.fp).groupby(scores.run).transform("sum") == 0].drop_duplicates("run")
+    names = [
+        f"{prompt_label(run.prompt, run.backbone)} on {run.dataset}/{run.acquisition} "
+        f"({REGIME_LABELS[run.regime]}, {run.n_train} tiles, seed {run.seed})"
+        for run in runs.head(MAX_NAMED).itertuples()
+    ]
+    more = ", and more" * (len(runs) > MAX_NAMED)
+    return bool(names) * (
+        f"> **Runs that predict nothing: {len(runs)}.** They count as 0 in means of recall, F1 and IoU, "
+        f"and are left out of precision: {inert('; '.join(names))}{more}."
+    )
 
 
 def ledger_section(folder: Path) -> str:
@@ -99,7 +119,7 @@ def _why(parts: pd.DataFrame) -> str:
         for index, part in parts[parts.verdict == verdict].iterrows():
             what = "the headline" if index == headline.name else measured(part)
             return f"{why} Decided by {what}, claimed {part.rule}."
-    return why
+    return why + " Most of the claim is untested." * (overall(list(parts.verdict)) == INCONCLUSIVE)
 
 
 def _tally(table: pd.DataFrame) -> str:
@@ -119,7 +139,13 @@ def measured(part: pd.Series) -> str:
     """A row of `judge_parts` as its estimand, estimate and interval."""
     if pd.isna(part.estimate):
         return "–"
-    return f"{inert(part.estimand)}: {Interval(*part[list(Interval._fields)])}"
+    text = f"{inert(part.estimand)}: {Interval(*part[list(Interval._fields[:5])])}"
+    if pd.notna(part.get("per_tile")):
+        text += f"; per tile {part.per_tile:+.3f}"
+    if pd.notna(part.get("native")) and part.native != part.estimate:
+        native = Interval(part.native, part.native_ci_low, part.native_ci_high, part.blocks, part.seeds)
+        text += f"; at native resolution and full size {native}"
+    return text + (f"; **{part.empty_runs} of its runs predict nothing**" if part.get("empty_runs") else "")
 
 
 def verdict_of(parts: pd.DataFrame) -> str:
@@ -174,7 +200,7 @@ def departures(results: Results) -> list[tuple[str, str, str]]:
         rows.append(("resolutions (m)", "0.132, 0.145, 0.25", resolutions))
     for name, grid in data.reduced.items():
         sizes, seeds = grid.train_sizes or data.train_sizes, grid.seeds or data.seeds
-        ours = f"sizes {_listed(sizes)}; seeds {_listed(seeds)}"
+        ours = "not trained on" if grid.regimes == [] else f"sizes {_listed(sizes)}; seeds {_listed(seeds)}"
         rows.append((f"grid of {name}", "the same for every acquisition", ours))
     for design in study.external:
         rows.append((f"training sizes of {design.name}", "up to 700", f"up to {design.train_sizes[-1]}"))
