@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import mapping, wide
+from benchmarks import cores, mapping, wide
 from benchmarks.timing import Row, isolated, report
 
 
@@ -27,7 +27,7 @@ def sam2(scratch: Path) -> Iterator[Row]:
     return sam2_rows(choose_device().type, scratch)
 
 
-GROUPS = {"sam3": sam3, "sam2": sam2, "map": mapping.rows, "wide": wide.rows}
+GROUPS = {"sam3": sam3, "sam2": sam2, "map": mapping.rows, "cores": cores.rows, "wide": wide.rows}
 
 
 def main() -> None:

@@ -114,6 +114,8 @@ class BackboneSettings:
 
     def __post_init__(self) -> None:
         label = self.family.label
+        if self.family.text_encoder in ("", self.text_encoder):  # so that equal settings compare equal
+            object.__setattr__(self, "text_encoder", None)
         if self.family.fixed_features and self.input_px is not None:
             raise ValueError(
                 f"{label}'s position tables fit only its checkpoint's input size; remove input_px"

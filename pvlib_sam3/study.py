@@ -245,7 +245,9 @@ class Study(Machine):
 
     def private_json(self, public_file: Path) -> str:
         """What `public_yaml` leaves out or shortens, for the study that is read from `public_file`."""
-        private = self.model_dump(mode="json", include={*Machine.model_fields, *(name for name, _ in _LOCAL)})
+        private = self.model_dump(
+            mode="json", include={*Machine.model_fields, "automatic", *(name for name, _ in _LOCAL)}
+        )
         return json.dumps({str(public_file.resolve()): private})
 
 
@@ -278,11 +280,11 @@ def machine_from(settings: dict[str, Any]) -> Machine:
 
 def _migrated(settings: dict[str, Any]) -> dict[str, Any]:
     """Stored studies may hold the detector's settings under `automatic`."""
-    automatic, controls = settings.get("automatic"), settings.get("controls", {})
+    automatic, controls = settings.get("automatic"), settings.get("controls", {})  # null turns them off
     if not isinstance(automatic, dict):
         return settings
     moved = {name: automatic.pop(name) for name in ("detector_epochs", "boxes") if name in automatic}
-    return settings | {"controls": moved | (controls or {})} if moved else settings
+    return settings | {"controls": moved | controls} if moved and isinstance(controls, dict) else settings
 
 
 def _overridden(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:

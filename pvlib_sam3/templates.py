@@ -1,5 +1,6 @@
 """The notebooks, studies and manifest that ship with the package, and a user's working copy of them."""
 
+import re
 from pathlib import Path
 
 from pvlib_sam3.errors import StudyError
@@ -46,6 +47,8 @@ def set_notebooks_aside(folder: Path) -> Path | None:
 def _notebooks() -> dict[Path, bytes]:
     """A working copy has no California report to read."""
     return {
-        Path("notebooks", path.name): path.read_bytes().replace(b"../reports/california", b"../reports/demo")
+        Path("notebooks", path.name): re.sub(
+            rb"reports/(california|automatic)", b"reports/demo", path.read_bytes()
+        )
         for path in sorted(shipped("notebooks").glob("*.ipynb"))
     }

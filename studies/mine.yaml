@@ -7,7 +7,7 @@ manifest: ../data_manifest.yaml
 backbone:
   name: sam2_siglip  # runs on a CPU; sam3 needs a GPU and access to its weights
 training:
-  epochs: 5  # the paper trains for 25
+  epochs: 25  # as in the paper
 phrase: solar panels
 show_imagery: true  # false keeps your imagery and labels out of the report
 

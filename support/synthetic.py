@@ -24,7 +24,7 @@ def small(name, sizes, seeds=(0, 1, 2), **more):
 DESIGNS = {
     "california": (
         {
-            "backbone": {"name": "sam2"},
+            "backbone": {"name": "sam2_siglip"},
             "training": {"epochs": 5},
             "data": small(
                 "california",

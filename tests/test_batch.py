@@ -17,7 +17,9 @@ from pvlib_sam3.results import Results
 from tests.studies import ROOT, SPLIT, write_manifest, write_report
 
 COMMAND = Path(sys.executable).with_name("pvlib-sam3")
-RUNS_HEADER = "backbone,dataset,acquisition,gsd_m,prompt,regime,n_train,seed,precision,recall,f1,iou"
+RUNS_HEADER = (
+    "backbone,dataset,acquisition,gsd_m,prompt,regime,n_train,seed,precision,recall,f1,iou,mean_tile_iou"
+)
 TOWN = f"{{name: town, tile_px: 64, split: {SPLIT}, train_sizes: [4], regimes: [independent, cross_domain], "
 
 
@@ -50,6 +52,8 @@ def paper(tmp_path_factory, tiny_checkpoint):
         tmp_path_factory.mktemp("paper"),
         f"backbone.checkpoint={tiny_checkpoint}",
         "device=cpu",
+        "controls={detector_epochs: 1, detector_on: [early, late]}",
+        "external=[{name: queens}, {name: bdappv}]",
     )
 
 
@@ -58,7 +62,7 @@ def hidden(tmp_path_factory):
     """The demo on SAM 2.1, with imagery hidden."""
     automatic = (
         "automatic={recipe: {steps: 2}, baseline: {unet: resnet18, steps: 2}, trials: {short: {steps: 1}}, "
-        "unseen: town, detector_epochs: 1, scene: {source: town}}"
+        "unseen: town, scene: {source: town}}"
     )
     external = f"external=[{TOWN}transfer_source: demo/early}}]"
     return scaled_down(
@@ -67,6 +71,7 @@ def hidden(tmp_path_factory):
         tmp_path_factory.mktemp("demo"),
         "show_imagery=false",
         "prompts=[text, box, hybrid, point]",
+        "controls.detector_epochs=1",
         external,
         automatic,
     )

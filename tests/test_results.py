@@ -25,7 +25,9 @@ def test_a_stage_is_replaced_and_removed_alone(tmp_path):
 def test_runs_table_pools_model_runs(tmp_path):
     results = make_results(tmp_path, "california")
     table = runs_table(results)
-    header = "backbone dataset acquisition gsd_m prompt regime n_train seed precision recall f1 iou"
+    header = (
+        "backbone dataset acquisition gsd_m prompt regime n_train seed precision recall f1 iou mean_tile_iou"
+    )
     assert list(table) == header.split()
     assert not table.duplicated(list(table)[:8]).any()
     assert set(table.prompt) == {"text", "box", "hybrid"}

@@ -38,9 +38,9 @@ def test_the_device_and_workers_may_be_in_any_case(tmp_path, typed, workers):
         ("training.epoch=3", r"training\.epoch is not a setting"),
         ("training.epochs=0", "epochs must be above zero"),
         ("data.train_sizes=[800]", "800 tiles, but split.train is 700"),
-        ("backbone.name=sam", "'sam3' or 'sam2'"),
+        ("backbone.name=sam", "'sam2_siglip' or 'sam2'"),
         ("backbone.readout=semantic", "no semantic head"),
-        ("prompts=[text, lasso]", "'hybrid' or 'point'"),
+        ("prompts=[text, lasso]", "'point' or 'none'"),
         ("name=../elsewhere", "name"),
         ("epochs", "KEY=VALUE"),
         ("training.epochs=1e9", "the limit"),
@@ -77,3 +77,11 @@ def test_hidden_imagery_keeps_a_sheets_name_to_itself(tmp_path):
         tmp_path, "automatic: {scene: {source: a, path: 32_512_5312.tif}}", "show_imagery=false"
     )
     assert "5312" not in study.public_yaml()
+
+
+def test_a_stored_study_has_its_detector_moved_to_the_controls(tmp_path):
+    path = tmp_path / "study.yaml"
+    path.write_text("backbone: sam2\ndata: {name: a}\nautomatic: {detector_epochs: 3, boxes: null}\n")
+    assert load_study(path).controls.detector_epochs == 3
+    path.write_text(path.read_text() + "controls: null\n")
+    assert load_study(path).controls is None

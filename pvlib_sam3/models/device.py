@@ -4,6 +4,7 @@ import re
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from multiprocessing import current_process
 
 import torch
 
@@ -47,7 +48,8 @@ def hardware(device: str, precision: str) -> tuple[str, str]:
 
 @cache
 def announce(name: str, precision: str) -> None:
-    print(f"Computing on {name} in {precision}.", file=sys.stderr, flush=True)
+    if current_process().name == "MainProcess":  # and not once more for each worker
+        print(f"Computing on {name} in {precision}.", file=sys.stderr, flush=True)
 
 
 def has_cpu_bf16() -> bool:

@@ -10,6 +10,8 @@ from pvlib_sam3.analysis.effects import (
     size_and_imbalance,
 )
 from pvlib_sam3.analysis.verdicts import MARGIN_IOU, judge_parts, ledger, overall
+from pvlib_sam3.report import front
+from pvlib_sam3.results import Results, save_stage
 from support.synthetic import TRANSFER, make_results, small
 
 SIZES = [100, 400, 700]
@@ -42,15 +44,17 @@ PLANTED = {
     "C3": lambda r, s: both(0.1 * s * (r.prompt == "hybrid")),
     "C4": lambda r, s: both(r.n_train / 4000 * pick(s, r.prompt == "text", r.prompt != "text")),
     "C5": lambda r, s: (-0.1 * s * (r.prompt == "text"), 0),
-    # For a claim of little effect, the undecidable case is an effect the size of the margin.
-    "C6": lambda r, s: both({1: 0, -1: 0.1, 0: 0.0192}[s] * (r.n_train == 700)),
+    "C6": lambda r, s: both(0.1 * pick(s, r.n_train >= 400, r.n_train == 700)),
     "C7": lambda r, s: both(
         0.1 * (r.regime == "transfer") * pick(s, (r.prompt, r.n_train) == ("text", 100), 1)
     ),
     "C8": lambda r, s: (0.1 * s * DETAIL[r.gsd_m], 0),
     "C9": lambda r, s: both(sensitivity(r, s)),
     "C10": lambda r, s: both(0.1 * (r.acquisition == "1") * pick(s, r.prompt == "text", r.prompt != "text")),
-    "C11": lambda r, s: both((0.1 * s * GUIDANCE[r.prompt] + sensitivity(r, s)) * (r.dataset != "negev")),
+    "C11": lambda r, s: both(
+        (0.08 * s * GUIDANCE[r.prompt] + 0.04 * s * (r.n_train >= 400) + sensitivity(r, s))
+        * (r.dataset != "negev")
+    ),
     "C12": lambda r, s: both(
         0.2 * s * (r.dataset == "queens") * (r.prompt == "text") - 0.2 * abs(s) * (r.prompt == "text")
     ),
@@ -84,18 +88,19 @@ def test_a_later_part_can_decide_a_claim_but_not_rescue_it():
     assert overall(["supported", "inconclusive"]) == "inconclusive"
     assert overall(["supported", "inconclusive", "contradicted"]) == "contradicted"
     assert overall(["not testable", "supported"]) == "not testable"
+    assert overall(["supported", "not testable", "not testable"]) == "inconclusive"
 
 
 def test_two_spatial_blocks_decide_nothing(tmp_path):
     part = next(CLAIMS["C2"].parts(Evidence(planted(tmp_path, "C2", 1, blocks=2))))
-    assert part.judge(MARGIN_IOU) == ("not testable", "too few blocks")
+    assert part.judge(MARGIN_IOU) == ("not testable", "too few effective blocks")
 
 
 @pytest.mark.parametrize(
     ("design", "untestable"),
     [
-        ("california", {"C1", "C3", "C13"}),
-        ("demo", {"C1", "C3", "C6", "C13"}),
+        ("california", {"C13"}),
+        ("demo", set(CLAIMS) - {"C7", "C8", "C12"}),
         ("paper", {"C13"}),
         ("tiny", set(CLAIMS) - {"C2", "C5"}),
     ],
@@ -148,3 +153,45 @@ def test_the_best_phrase_wins_and_ties_go_by_name(tmp_path):
     assert len(tests) == 4 and (tests.ci_low > 0).all() and (tests.p_holm < 0.05).all()
     tied = phrase_scores(scores.assign(tp=0, fp=0))
     pd.testing.assert_series_equal(tied.phrase, tied.phrase.sort_values(ignore_index=True))
+
+
+def test_a_mean_over_settings_has_the_native_figure_beside_it(tmp_path):
+    def truth(run):
+        return both(0.8 if run.prompt != "text" or (run.acquisition, run.n_train) == ("0.3m", 700) else 0.4)
+
+    part = judge_parts(Evidence(make_results(tmp_path, "california", truth)), {"C2": CLAIMS["C2"]}).iloc[0]
+    assert part.ci_low > 0.3 and part.native_ci_low < 0 < part.native_ci_high
+
+
+def test_a_model_that_predicts_nothing_is_counted_and_named(tmp_path):
+    def truth(run):
+        return both(0 if (run.prompt, run.acquisition, run.n_train) == ("text", "0.3m", 50) else 0.7)
+
+    results = make_results(tmp_path, "california", truth)
+    parts = judge_parts(Evidence(results), {"C2": CLAIMS["C2"]})
+    assert parts.empty_runs.tolist() == [3, 3, 0]  # precision leaves them out
+    assert "3 of its runs predict nothing" in front.reading(parts, "C2")
+    assert "predict nothing: 3." in front.empty_runs(results.stage("training"))
+    assert "text on california/0.3m (independent, 50 tiles, seed 2)" in front.provenance_section(results)
+
+
+def test_only_retrained_models_bear_on_external_data(tmp_path):
+    def truth(run):
+        return both(0.4 if (run.prompt, run.regime) == ("text", "transfer") else 0.7)
+
+    part = next(CLAIMS["C11"].parts(Evidence(make_results(tmp_path, "california", truth))))
+    assert part.estimate.value == pytest.approx(0, abs=0.01)
+
+
+@pytest.mark.parametrize(("right", "expected"), [(19, "supported"), (10, "contradicted")])
+def test_the_detector_is_held_to_the_papers(tmp_path, right, expected):
+    results = planted(tmp_path, "C2", 1)
+    models = results.scores.query("stage == 'training' and acquisition == '1' and n_train == 700")
+    scores = models.assign(
+        condition=models.prompt.map({"text": "exact"}).fillna("detected"), run=models.run + "c"
+    )
+    boxes = {"tp": [right] * 12, "fp": [1] * 12, "fn": [20 - right] * 12}
+    save_stage(tmp_path, "controls", scores, [{"run": run, "boxes": boxes} for run in scores.run.unique()])
+    parts = judge_parts(Evidence(Results(tmp_path)), {"C13": CLAIMS["C13"]})
+    assert parts.estimate[0] == pytest.approx(right / 20 - 0.793) and "0.793" in parts.estimand[0]
+    assert len(parts) == 4 and overall(list(parts.verdict)) == expected

@@ -69,3 +69,15 @@ def test_repeated_anova_agrees_with_pingouin():
     np.testing.assert_allclose(ours[["F", "p", "partial_eta2"]], theirs[["F", "p_unc", "np2"]])
     one = classical.repeated(data[data.Subject == 1], "Performance", within, ["Subject"])
     assert one.note.item() == "too few blocks"
+
+
+@pytest.mark.parametrize("paired", [True, False])
+def test_post_hoc_tests_are_pingouins(paired):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(
+        {"level": np.repeat([1, 2, 3], 6), "case": np.tile(range(6), 3), "score": rng.random(18)}
+    )
+    factor = {"within": "level", "subject": "case"} if paired else {"between": "level", "correction": True}
+    expected = pg.pairwise_tests(rows, "score", padjust="holm", **factor)
+    tests = classical.post_hoc(rows, "score", "level", ["case"], paired)
+    np.testing.assert_allclose(tests[["t", "p_holm"]], expected[["T", "p_corr"]].astype(float))

@@ -16,7 +16,7 @@ def test_learning_curves_draw_the_scores_and_the_filled_boxes(tmp_path):
     drawn = {line.get_label(): list(line.get_ydata()) for line in fig.axes[0].lines}
     plt.close(fig)
     transfer = rows.query("prompt == 'text' and regime == 'transfer'").iou.tolist()
-    assert drawn["text (learned token), transfer"] == pytest.approx(transfer)
+    assert drawn["no prompt, transfer"] == pytest.approx(transfer)
     assert drawn["filled boxes (no model)"][0] == pytest.approx(
         rows.query("prompt == 'filled_boxes'").iou.item()
     )

@@ -1,5 +1,6 @@
 import errno
 import json
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +12,9 @@ import rasterio
 
 from pvlib_sam3.data import prepare as preparing
 from pvlib_sam3.data import splits, tile_files
+from pvlib_sam3.data.derived import derive_tile
 from pvlib_sam3.data.describe import describe, radiometry
 from pvlib_sam3.data.objects import object_boxes
-from pvlib_sam3.data.prepare import derive_tile
 from pvlib_sam3.data.sources import open_tiles
 from pvlib_sam3.data.splits import check_no_leak
 from pvlib_sam3.errors import StudyError
@@ -87,14 +88,14 @@ def test_subsets_are_nested_seeded_and_shared_with_derived_acquisitions(tilesets
 
 
 def test_stored_tiles_keep_their_pixels_and_place(settings, tilesets):
-    _, fine, half, _ = tilesets
+    fine = tilesets[1]
     name = fine.names("test")[0]
     assert fine.read(name).digest in {tile.digest for tile in open_tiles("mine", settings, tile_px=64)}
     site, row, column = name.split("_")
     with rasterio.open(next(settings.work_dir.glob(f"generated/*/fine/images/{site}.tif"))) as source:
         left, top = source.transform @ (int(column), int(row))
     bounds = (left, top - 64 * 0.15, left + 64 * 0.15, top)
-    for path in (fine.folder / "test/images", fine.folder / "test/masks", half.folder / "test/images"):
+    for path in (fine.folder / "test/images", fine.folder / "test/masks"):
         with rasterio.open(path / f"{name}.tif") as stored:
             assert stored.crs == UTM and tuple(stored.bounds) == pytest.approx(bounds, abs=1e-6)
 
@@ -211,7 +212,7 @@ def test_resampling_keeps_area_and_tone(size_px):
     valid = np.ones_like(mask)
     valid[:, 221:] = False
     image = np.dstack([valid * np.uint8(200)] * 3)
-    coarse = derive_tile(plain(image, mask, valid), Derived(name="d", source="s"), size_px)
+    coarse = derive_tile(plain(image, mask, valid), Derived(name="d", source="s"), size_px, 0.5)
     assert coarse.mask.mean() == pytest.approx(mask.mean(), rel=0.05)
     assert (coarse.image[coarse.valid] == 200).all() and not coarse.valid[:, -1].any()
 
@@ -221,7 +222,7 @@ def test_resampling_keeps_area_and_tone(size_px):
 )
 def test_degradations_follow_their_formulas(change, value):
     tile = plain(np.full((16, 16, 3), 51, np.uint8), np.eye(16, dtype=bool))
-    degraded = derive_tile(tile, Derived(name="d", source="s", **change), 16)
+    degraded = derive_tile(tile, Derived(name="d", source="s", **change), 16, 0.5)
     assert (degraded.image == value).all() and (degraded.mask == tile.mask).all()
 
 
@@ -242,3 +243,26 @@ def test_planning_imports_no_geo_library():
     code = "import sys, pvlib_sam3.data.manifest, pvlib_sam3.data.splits; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"rasterio", "pyproj", "shapely", "geopandas", "scipy"} & set(loaded.split())
+
+
+def test_blur_spreads_light_by_its_width_in_metres_and_not_from_nodata():
+    image, valid = np.full((32, 32, 3), 100, np.uint8), np.ones((32, 32), bool)
+    image[:, 10], image[:, 28:], valid[:, 28:] = 250, 0, False
+    tile = plain(image, np.eye(32, dtype=bool) & valid, valid)
+    blurred = derive_tile(tile, Derived(name="d", source="s", blur_m=1), 32, 0.5)
+    line = blurred.image[5, :28, 0] - 100.0
+    assert np.average((np.arange(28) - 10) ** 2, weights=line) ** 0.5 == pytest.approx(2, rel=0.05)
+    assert (blurred.mask == tile.mask).all() and (line[20:] == 0).all()
+
+
+def test_derived_tiles_are_not_written_and_stored_ones_still_serve(tmp_path):
+    settings = tile_folder(tmp_path)
+    steps = [{"name": "d", "source": "a", "haze": 0.2}, {"name": "e", "source": "d", "haze": 0.2}]
+    source, hazy, hazier = prepared(settings, derived=steps)
+    name = source.names("test")[0]
+    assert source.read(name).image.mean() < hazy.read(name).image.mean() < hazier.read(name).image.mean()
+    assert len({tiles.table.digest[0] for tiles in (source, hazy, hazier)}) == 3
+    assert not hazy.folder.exists()
+
+    shutil.copytree(source.folder, hazy.folder)
+    assert prepared(settings, derived=steps)[1].read(name).digest == source.read(name).digest

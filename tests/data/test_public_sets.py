@@ -15,7 +15,9 @@ from pvlib_sam3.study import Design, Split
 from tests.data.support import MANIFEST, MASK, on_map, photo, prepared, public, real_data, write, write_pair
 
 
-@pytest.mark.parametrize("name", ["california", "oxnard_modesto", "pv01", "queens", "bdappv", "negev"])
+@pytest.mark.parametrize(
+    "name", ["california", "oxnard_modesto", "pv01", "pv01_134", "queens", "bdappv", "negev"]
+)
 @pytest.mark.parametrize("folder_exists", [False, True])
 def test_an_absent_set_says_how_to_get_it_and_names_no_path(tmp_path, name, folder_exists):
     with pytest.raises(DataAbsent) as error:

@@ -60,8 +60,8 @@ def test_every_part_spreads_over_the_ground(seed, selection):
 
 def test_too_few_test_blocks_are_said_with_the_remedy(tmp_path):
     [few] = prepared(tile_folder(tmp_path / "8", 8))
-    assert "1 of the 3 blocks" in lacks_intervals(few) and "block_m" in lacks_intervals(few)
-    assert not lacks_intervals(prepared(tile_folder(tmp_path / "40", 40), split=(4, 1, 3))[0])
+    assert "count as 1.0" in lacks_intervals(few) and "block_m" in lacks_intervals(few)
+    assert not lacks_intervals(prepared(tile_folder(tmp_path / "40", 40), split=(4, 1, 8))[0])
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,9 @@ def test_a_model_is_trained_again_once_its_text_encoder_is_needed(make_study):
 
 def test_runs_stored_under_keys_of_the_first_form_are_reused(make_study):
     study = make_study(*ONE_RUN, "data.regimes=[independent, transfer]")
-    jobs, names = run_grid(study, [job.run for job in jobs_of(study)]), {}
+    stored = ("", "exact", "shifted", "unrelated_phrase")
+    runs = [job.run for job in jobs_of(study) if job.run.condition in stored]
+    jobs, names = run_grid(study, runs), {}
     for job in jobs:
         record = json.loads((job.folder / "record.json").read_bytes())
         record["settings"] |= {
@@ -100,6 +102,7 @@ def test_runs_stored_under_keys_of_the_first_form_are_reused(make_study):
         (job.folder / "record.json").write_text(json.dumps(record))
         job.folder.rename(job.folder.with_name(names[job.key]))
     found = jobs_of(make_study(*ONE_RUN, "data.regimes=[independent, transfer]", "training.validate_every=1"))
+    found = [job for job in found if job.run in runs]
     assert all(map(is_done, found)) and [job.key for job in found] == list(names.values())
     assert not is_done(jobs_of(make_study(*ONE_RUN, "backbone.precision=bf16"))[1])
 

@@ -4,6 +4,7 @@ import json
 import math
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -16,18 +17,18 @@ from pvlib_sam3.experiment.runs import collect
 from pvlib_sam3.interface import Model
 from pvlib_sam3.models.card import read_card
 from pvlib_sam3.recipes import Adaptation
-from pvlib_sam3.study import Automatic
 from tests.models.emulated_device import NAME, WAITS
 from tests.studies import tiny_study
 
 name, checkpoint, folder = sys.argv[1:]
 settings = [
     "data.train_sizes=[4]",
+    "controls.detector_epochs=1",
     "data.regimes=[independent]",
     "data.split={train: 4, validation: 1, test: 2}",
 ]
-if name == "sam2":
-    settings += ["backbone={name: sam2, precision: fp32}", "prompts=[text, box, hybrid, point]"]
+if name != "sam3":
+    settings += [f"backbone={{name: {name}, precision: fp32}}", "prompts=[text, box, hybrid, point]"]
 on_cpu = tiny_study(Path(folder), checkpoint, *settings)
 study = on_cpu.model_copy(update={"device": f"{NAME}:0", "work_dir": Path(folder, "device")})
 runs = [
@@ -52,7 +53,7 @@ with suppress(KeyboardInterrupt):
     run_grid(study, runs)
 jobs = run_grid(study, runs)
 tiles = jobs[0].tiles
-trained.found_boxes(study, Automatic(detector_epochs=1), tiles.read_split("test"))
+run_grid(study, [replace(runs[1], source=runs[1], condition="detected")])
 model = trained.train_automatic(study, Adaptation(steps=3))
 mapped = Model(read_card(model), model, study).map(tiles.folder / "test" / "images")
 boxed = Model(read_card(jobs[1].folder / "model"), jobs[1].folder / "model", study)

@@ -37,7 +37,7 @@ def test_a_card_without_kernels_is_told_what_to_install(monkeypatch, capability,
             choose_device("cuda")
 
 
-@pytest.mark.parametrize("name", ["sam3", "sam2"])
+@pytest.mark.parametrize("name", ["sam3", "sam2_siglip"])
 def test_everything_runs_on_a_second_device_with_no_mix_and_no_wait_in_a_step(
     name, tiny_checkpoint, tmp_path
 ):
