@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lab bench
+.PHONY: demo test lab bench reports
 
 demo: .venv/installed
 	$(BIN)/pvlib-sam3 run studies/demo.yaml
 
-test: .venv/installed
+test: .venv/installed .venv/browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -18,6 +18,18 @@ lab: .venv/installed
 bench: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable ".[bench]"
 	$(BIN)/python -m benchmarks.run
+
+# The committed reports: make reports CALIFORNIA=DIR PV01=DIR
+reports: .venv/installed
+	$(BIN)/pvlib-sam3 run studies/demo.yaml --out reports/example
+	$(BIN)/pvlib-sam3 run studies/california.yaml --set name=california --set show_imagery=false \
+		--set show_predictions=true --set "folders.california=$(CALIFORNIA)" --set "folders.pv01=$(PV01)"
+
+# Chromium for the report's tests: the system's, Playwright's own, or else Debian's.
+.venv/browser: .venv/installed
+	command -v chromium || timeout 120 $(BIN)/playwright install --only-shell chromium || \
+		(apt-get update -qq && apt-get install -y -qq chromium)
+	touch $@
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -245,3 +245,11 @@ checkpoints:
     source: https://huggingface.co/sentence-transformers/all-MiniLM-L6-v2
     licence: Apache-2.0
     credit: Sentence Transformers
+  google/siglip-base-patch16-224:
+    source: https://huggingface.co/google/siglip-base-patch16-224
+    licence: Apache-2.0
+    credit: Google
+  HuggingFaceTB/SmolLM2-135M-Instruct:
+    source: https://huggingface.co/HuggingFaceTB/SmolLM2-135M-Instruct
+    licence: Apache-2.0
+    credit: Hugging Face

@@ -18,7 +18,7 @@ from traitlets.config import Config
 
 from pvlib_sam3.errors import NotCalledFor, StudyError
 from pvlib_sam3.report.pages import write_pages
-from pvlib_sam3.report.staging import staged, stamped
+from pvlib_sam3.report.staging import staged
 from pvlib_sam3.study import PRIVATE_VARIABLE, Study
 from pvlib_sam3.templates import shipped
 
@@ -35,7 +35,7 @@ def run_study(study: Study, notebooks: Sequence[Path], out: Path, keep_earlier: 
         for notebook in notebooks:
             print(notebook.stem, file=sys.stderr, flush=True)
             started = time.perf_counter()
-            skipped = _execute(notebook, folder, study.work_dir / "failed")
+            skipped = _execute(notebook, folder, study)
             print(f"  {skipped or f'done in {time.perf_counter() - started:.0f} s'}", file=sys.stderr)
         write_pages(folder)
     return out / "index.html"
@@ -63,15 +63,15 @@ def _running_order(notebook: Path) -> tuple[bool, bool, str]:
     return notebook.name == OVERVIEW, "RESULTS" in papermill.inspect_notebook(str(notebook)), notebook.name
 
 
-def _execute(notebook: Path, folder: Path, failed_folder: Path) -> str:
+def _execute(notebook: Path, folder: Path, study: Study) -> str:
     """Run a notebook into `folder`. Returns why it was skipped, if it was."""
     declared = papermill.inspect_notebook(str(notebook))
     if "OUT" not in declared or not declared.keys() & {"STUDY", "RESULTS"}:
         raise StudyError(
             f"{notebook.name} needs a cell tagged `parameters` that sets OUT, and STUDY or RESULTS."
         )
-    failed = failed_folder / notebook.name
-    failed_folder.mkdir(parents=True, exist_ok=True)
+    failed = study.work_dir / "failed" / notebook.name
+    failed.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         running = Path(scratch) / notebook.name
         # Unix sockets cannot race for ports, and no other user of the machine can listen in.
@@ -106,12 +106,17 @@ def _execute(notebook: Path, folder: Path, failed_folder: Path) -> str:
             raise StudyError(
                 f"{notebook.name} failed: its kernel died, most likely for lack of memory."
             ) from None
-    nbformat.write(stamped(_for_readers(executed), notebook.name), folder / notebook.name)
+    nbformat.write(_for_readers(executed, study), folder / notebook.name)
     return ""
 
 
-def _for_readers(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
-    """Drop progress bars, warnings and timings. They were shown in the terminal, and may hold local paths."""
+def _for_readers(notebook: nbformat.NotebookNode, study: Study) -> nbformat.NotebookNode:
+    """Drop progress bars, warnings and timings. They were shown in the terminal, and may hold local paths.
+
+    Cells tagged `operator` go too, and those tagged `imagery` where the study leaves them nothing to show.
+    """
+    dropped = {"operator"} if study.show_imagery else {"operator", "imagery"}
+    notebook.cells = [cell for cell in notebook.cells if dropped.isdisjoint(cell.metadata.get("tags", []))]
     notebook.metadata.pop("papermill", None)
     notebook.metadata.pop("widgets", None)
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}

@@ -1,9 +1,9 @@
 """The first step of every notebook that trains or scores, and the records that it leaves for the others."""
 
 import json
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -13,20 +13,21 @@ from pvlib_sam3.data.manifest import load_manifest
 from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.tileset import TileSet
 from pvlib_sam3.errors import DataAbsent, NotCalledFor, StudyError
+from pvlib_sam3.examples import gallery, tile_views
 from pvlib_sam3.experiment.grid import external_sets
-from pvlib_sam3.experiment.runs import Job, collect, read_predictions
+from pvlib_sam3.experiment.runs import Job, collect
 from pvlib_sam3.files import key_of, write_json
 from pvlib_sam3.method import Loss, loss_of
-from pvlib_sam3.report.text import inert
 from pvlib_sam3.report.writer import Report
 from pvlib_sam3.results import (
     Results,
     Role,
     Stage,
-    example_tiles,
     runs_table,
     save_absent,
     save_acquisitions,
+    save_credits,
+    save_explorer,
     save_gallery,
     save_loss,
     save_stage,
@@ -45,6 +46,7 @@ def open_study(study_file: str | Path, out: str | Path, needs: str | None = None
     tilesets = prepare(study, study.data)
     report = Recorder(out, study)
     report.describe("primary", tilesets)
+    save_credits(report.out, _credits(study))
     return study, report
 
 
@@ -61,11 +63,12 @@ class Recorder(Report):
         """Replace a stage's records by those of `jobs` or by `scores`, and return a row per run and tile."""
         own_scores, records = collect(jobs)
         scores = own_scores if scores is None else scores
-        save_stage(
-            self.out, stage, scores if self.study.show_imagery else self._without_places(scores), records
-        )
+        public = scores if self.study.show_imagery else self._without_places(scores)
+        save_stage(self.out, stage, public, records)
         if stage == "training":
-            save_gallery(self.out, _gallery(jobs, scores) if self.study.show_imagery else None)
+            save_gallery(self.out, gallery(jobs, scores) if self.study.show_imagery else None)
+            names = dict(zip(scores.tile, public.tile, strict=True))
+            save_explorer(self.out, tile_views(jobs, scores, names) if self.study.shows_predictions else None)
         if stage in ("training", "external"):
             self.table(runs_table(Results(self.out)), "runs", "Pooled test scores of every run.", show=False)
         return scores
@@ -75,6 +78,8 @@ class Recorder(Report):
         present, absent = external_sets(self.study)
         self.describe("external", [tiles for acquisitions in present.values() for tiles in acquisitions])
         save_absent(self.out, absent)
+        if present and absent:
+            print(*absent.values(), sep="\n", file=sys.stderr)
         if not present:
             save_stage(self.out, "external", pd.DataFrame(), [])
             raise NotCalledFor(" ".join(absent.values()))
@@ -87,7 +92,8 @@ class Recorder(Report):
                 return locate_imagery(imagery, self.study)
             self.say("**Not run**: the study names no imagery for this.")
         except DataAbsent as error:
-            self.say(f"**Not run.** {inert(error)}")
+            self.say("**Not run**: the imagery for this was not at hand.")
+            print(error, file=sys.stderr)
         return None
 
     def describe(self, role: Role, tilesets: list[TileSet]) -> None:
@@ -137,12 +143,16 @@ class Recorder(Report):
         return pd.concat(parts).sort_index()
 
 
-def _gallery(jobs: Sequence[Job], scores: pd.DataFrame) -> list[dict[str, Any]]:
-    """The best, median and worst test tiles with their pixels."""
-    by_key, entries = {job.key: job for job in jobs}, []
-    for run, examples in example_tiles(scores).groupby("run", sort=False):
-        masks = read_predictions(by_key[run])
-        for example in examples.to_dict("records"):
-            tile = by_key[run].tiles.read(example["tile"])
-            entries.append(example | {"image": tile.image, "mask": tile.mask, "predicted": masks[tile.name]})
-    return entries
+def _credits(study: Study) -> dict[str, dict[str, str]]:
+    manifest, backbone = load_manifest(study.manifest), study.backbone
+    imagery = (study.automatic.no_pv, study.automatic.scene) if study.automatic else ()
+    names = [design.name for design in study.designs] + [each.source for each in imagery if each]
+    models = [backbone.source, backbone.text_source, study.selection and study.selection.language_model]
+    entries = {name: (manifest.entry(name).display_name(name), manifest.entry(name)) for name in names}
+    known = {
+        name: (name, manifest.checkpoints[name]) for name in models if name and name in manifest.checkpoints
+    }
+    return {
+        name: {"label": label, "credit": "; ".join(filter(None, [entry.credit, entry.licence]))}
+        for name, (label, entry) in (entries | known).items()
+    }

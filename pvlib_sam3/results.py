@@ -72,6 +72,18 @@ def save_absent(out: str | Path, absent: Mapping[str, str]) -> None:
     _write_json(_path(out, "absent.json"), dict(absent))
 
 
+def save_credits(out: str | Path, credits: Mapping[str, Mapping[str, str]]) -> None:
+    """Record the `label` and `credit` of each data set and checkpoint that the study names."""
+    _write_json(_path(out, "credits.json"), credits)
+
+
+def save_explorer(out: str | Path, views: Mapping[str, Any] | None) -> None:
+    if views:
+        _write_json(_path(out, "explorer.json"), views)
+    else:
+        _path(out, "explorer.json").unlink(missing_ok=True)
+
+
 def save_loss(out: str | Path, source: str) -> None:
     """Record the source of a notebook's own loss. With none, the package's was used."""
     if source:
@@ -159,14 +171,24 @@ class Results:
 
     @cached_property
     def absent(self) -> dict[str, str]:
-        path = _path(self.folder, "absent.json")
-        return _read_json(path) if path.exists() else {}
+        return self._optional("absent.json", {})
+
+    @cached_property
+    def credits(self) -> dict[str, dict[str, str]]:
+        """`label` and `credit`, by the name of a data set or checkpoint."""
+        described = read_acquisitions(self.folder).reindex(columns=["dataset", "label", "credit"]).fillna("")
+        rows = described.drop_duplicates("dataset").set_index("dataset").to_dict("index")
+        return rows | self._optional("credits.json", {})
+
+    @property
+    def explorer(self) -> dict[str, Any] | None:
+        """The test tiles as `examples.tile_views` gives them, unless the study hides them."""
+        return self._optional("explorer.json", None) if self.study.shows_predictions else None
 
     @property
     def loss_source(self) -> str:
         """The code of the loss that notebook 03 put in place of the package's, or nothing."""
-        path = _path(self.folder, "loss.json")
-        return _read_json(path) if path.exists() else ""
+        return self._optional("loss.json", "")
 
     @cached_property
     def gallery(self) -> list[dict[str, Any]] | None:
@@ -181,13 +203,16 @@ class Results:
                 for index in range(len(saved["tile"]))
             ]
 
+    def name_of(self, dataset: str) -> str:
+        return self.credits.get(dataset, {}).get("label") or dataset
+
     def runs(self) -> pd.DataFrame:
         """A row a run, with the pooled metrics and `mean_tile_iou`."""
-        return self._runs.copy()
-
-    @cached_property
-    def _runs(self) -> pd.DataFrame:
         return pool(self.scores)
+
+    def _optional(self, name: str, default: Any) -> Any:
+        path = _path(self.folder, name)
+        return _read_json(path) if path.exists() else default
 
     def _not_run(self, what: str, notebook: str) -> StudyError:
         return StudyError(f"{self.folder} holds no {what}. Run notebook {notebook} first.")
@@ -237,6 +262,10 @@ def _read_json(path: Path) -> Any:
     return saved["content"]
 
 
+def dataset_names(acquisitions: pd.DataFrame) -> dict[str, str]:
+    return dict(zip(acquisitions.dataset, acquisitions.label, strict=True))
+
+
 def data_label(study: Study, acquisitions: pd.DataFrame, datasets: Sequence[str] | None = None) -> str:
     """Name `datasets` (by default the primary one), and say which are generated or derived."""
     derived = {design.name for design in study.designs if design.derived}
@@ -260,20 +289,21 @@ def backbone_caveat(study: Study) -> str:
     )
 
 
-def example_tiles(training: pd.DataFrame) -> pd.DataFrame:
-    """The best, median and worst tile with PV, for each prompt's largest model on the first acquisition.
-
-    Takes the training stage's scores and gives `run, prompt, rank, tile, iou, tp, fp, fn`.
-    """
-    rows = training[(training.regime == "independent") & (training.tp + training.fn > 0)]
+def headline_runs(training: pd.DataFrame) -> pd.DataFrame:
+    """The training stage's scores of each prompt's largest model on the first acquisition, with one seed."""
+    rows = training[training.regime == "independent"]
     rows = rows[rows.acquisition.isin(rows.acquisition.head(1))]
-    rows = rows[(rows.n_train == rows.n_train.max()) & (rows.seed == rows.seed.min())]
+    return rows[(rows.n_train == rows.n_train.max()) & (rows.seed == rows.seed.min())]
+
+
+def example_tiles(training: pd.DataFrame) -> pd.DataFrame:
+    """The best, median and worst tile with PV, by the mean IoU of the `headline_runs`.
+
+    Gives `run, prompt, rank, tile, iou, tp, fp, fn`.
+    """
+    rows = headline_runs(training[training.tp + training.fn > 0])
     rows = rows.assign(iou=metrics(rows.tp, rows.fp, rows.fn)["iou"])
-    chosen = [
-        tiles.sort_values(["iou", "tile"])
-        .iloc[[-1, len(tiles) // 2, 0]]
-        .assign(rank=["best", "median", "worst"])
-        for _, tiles in rows.groupby("prompt", sort=False)
-    ]
-    columns = ["run", "prompt", "rank", "tile", "iou", "tp", "fp", "fn"]
-    return pd.concat(chosen, ignore_index=True)[columns] if chosen else pd.DataFrame(columns=columns)
+    order = rows.groupby("tile").iou.mean().sort_values(kind="stable").index
+    ranks = {"best": -1, "median": len(order) // 2, "worst": 0} if len(order) else {}
+    chosen = pd.DataFrame({"rank": list(ranks), "tile": order[list(ranks.values())]})
+    return chosen.merge(rows)[["run", "prompt", "rank", "tile", "iou", "tp", "fp", "fn"]]

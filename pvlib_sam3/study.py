@@ -199,6 +199,7 @@ class Study(Machine):
     automatic: Automatic | None = None
     keep_text_encoder: bool = False  # save SAM3's trained text encoder with every model
     show_imagery: bool = True  # false keeps imagery, masks and places out of the report
+    show_predictions: bool = False  # but still shows the models' outlines, in the tile explorer
 
     @model_validator(mode="after")
     def _data_sets_differ(self) -> Self:
@@ -222,6 +223,10 @@ class Study(Machine):
         if self.training.epochs > MAX_EPOCHS:
             raise ValueError(f"training.epochs is over {MAX_EPOCHS:,}, the limit")
         return self
+
+    @property
+    def shows_predictions(self) -> bool:
+        return self.show_imagery or self.show_predictions
 
     @property
     def designs(self) -> list[Design]:

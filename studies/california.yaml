@@ -1,5 +1,6 @@
 # The study on public imagery, with SAM 2.1 and SigLIP standing in for SAM3. Point it at the data with
 #   pvlib-sam3 run studies/california.yaml --set folders.california=DIR --set folders.pv01=DIR
+name: california_illustrated  # its report holds the imagery, so it stays apart from the committed one
 title: Text, box and hybrid prompts on Fresno rooftops
 manifest: ../data_manifest.yaml
 backbone:
@@ -7,11 +8,10 @@ backbone:
 training:
   epochs: 25
   validate_every: 5
-show_imagery: false
 notes:
   - Every Fresno tile holds PV, so precision here overstates precision over a whole area.
   - The labels are the published ones of each data set, not a majority vote of three annotators.
-  - To fit two CPU cores, the study has fewer training sizes than the paper, and only one on derived imagery.
+  - To fit two CPU cores, the study has fewer training sizes than the paper, and only one on derived and external imagery.
 
 data:
   name: california
@@ -41,6 +41,7 @@ selection:
   seeds: *seeds
 
 controls:
+  n_train: 200
   equal_steps: {as_long_as: 200}
 
 external:

@@ -12,8 +12,8 @@ notes:
 data:
   name: demo
   tile_px: 128
-  split: {train: 96, validation: 16, test: 48}
-  train_sizes: [24, 96]
+  split: {train: 64, validation: 8, test: 48}
+  train_sizes: [16, 64]
   regimes: [zero_shot, independent, transfer]
 
 selection:

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import nbformat
@@ -14,6 +15,7 @@ import pytest
 from pvlib_sam3.batch import find_notebooks, run_study
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.results import Results
+from tests.report.browser import LAPTOP_PX, PHONE_PX, dead_links, offline_page, pages_of, unreadable
 from tests.studies import ROOT, SPLIT, write_manifest, write_report
 
 COMMAND = Path(sys.executable).with_name("pvlib-sam3")
@@ -89,8 +91,13 @@ def test_the_papers_design_runs_whole(paper):
         f"C{n}" for n in range(1, 14)
     ]
     index = (paper / "index.html").read_text(encoding="utf-8")
-    assert "Generated credit" in index and "folders.queens" in index and "generated" in index
-    pages = sorted(path.name for path in paper.glob("html/*.html"))
+    assert (
+        "Generated credit" in index
+        and "Queens, New York: not run" in index
+        and "folders." not in index
+        and "generated" in index
+    )
+    pages = sorted(path.name for path in paper.glob("html/[0-9]*.html"))
     assert [name[1] for name in pages] == list(
         "0123567"
     )  # it has no automatic model, and no external set here
@@ -118,8 +125,13 @@ def test_one_setting_hides_all_imagery(paper, hidden):
         for cell in nbformat.read(path, 4).cells
         for output in cell.get("outputs", [])
     ]
-    # Every picture in a notebook is one of those figures. The overview repeats the main one.
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == len(figures) + 1
+    # Every picture in a notebook is one of those figures.
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == len(figures)
+    assert not list(hidden.rglob("explorer.*")) and (paper / "html" / "explorer.html").exists()
+    assert ["the errors look" in (each / "06_figures.ipynb").read_text() for each in (paper, hidden)] == [
+        True,
+        False,
+    ]
 
 
 def test_hidden_imagery_leaves_no_name_that_gives_its_place(hidden):
@@ -205,3 +217,11 @@ def test_only_picks_notebooks_and_results_are_read_after_they_are_made():
 def test_help_imports_nothing_heavy():
     script = "import sys, pvlib_sam3.cli; assert not {'numpy', 'pydantic', 'torch'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_fresh_report_has_no_dead_link_and_can_be_read(paper, hidden):
+    with offline_page() as page:
+        for report in paper, hidden:
+            assert dead_links(page, report) == []
+            for path, width_px in product(pages_of(report), (LAPTOP_PX, PHONE_PX)):
+                assert not unreadable(page, path, width_px), path

@@ -17,7 +17,7 @@ from pvlib_sam3.experiment.scoring import batches
 from pvlib_sam3.experiment.training import Trainer, segmentation_loss
 from pvlib_sam3.method import loss_of
 from pvlib_sam3.notebook import Recorder
-from pvlib_sam3.report.front import departures
+from pvlib_sam3.report.departures import departures
 from tests.studies import ROOT
 
 NUMBERED = sorted((ROOT / "notebooks").glob("0*.ipynb"))

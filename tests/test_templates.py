@@ -37,7 +37,7 @@ def test_the_settings_that_are_commented_out_are_valid(tmp_path):
 def test_a_working_copy_refers_only_to_itself(tmp_path):
     written = init_project(tmp_path)
     studies = [load_study(path) for path in written if path.parent.name == "studies"]
-    assert {study.name for study in studies} >= {"demo", "pilot", "paper", "california", "mine"}
+    assert {study.name for study in studies} >= {"demo", "pilot", "paper", "california_illustrated", "mine"}
     assert {study.manifest for study in studies} == {tmp_path / "data_manifest.yaml"}
     notebooks = "".join(path.read_text(encoding="utf-8") for path in written if path.suffix == ".ipynb")
     assert set(re.findall(r"\.\./reports/(\w+)", notebooks)) == {"demo"}

@@ -64,6 +64,8 @@ class Bootstrap:
         self._area = np.zeros((len(self.settings), len(datasets), max(datasets.block.nunique(), default=0)))
         width = 2 + math.prod(self._area.shape[1:]) + len(seeds) + BORROWED_DRAWS
         self._values = {metric: np.empty((len(self.settings), width)) for metric in names}
+        self._by_seed = {metric: np.empty((len(self.settings), len(seeds))) for metric in names}
+        self._seed_numbers = seeds
         self._seed_df = {metric: np.empty(len(self.settings)) for metric in names}
         for place, (dataset, tiles) in enumerate(datasets):
             # Seeded by name, so that a data set's draws do not depend on which others are present.
@@ -110,6 +112,15 @@ class Bootstrap:
         table = intervals(rows, by, lambda group: self.difference(group, column, a, b, metric))
         return table.dropna(subset="estimate").reset_index(drop=True)
 
+    def by_seed(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """The runs behind these settings, a row each, with their `seed` and their own metrics."""
+        positions, seeds = self._locate(rows, "iou"), self._seed_numbers
+        scores = {metric: values[positions].ravel() for metric, values in self._by_seed.items()}
+        runs = rows.iloc[np.arange(len(rows)).repeat(len(seeds))].assign(
+            seed=np.tile(seeds, len(rows)), **scores
+        )
+        return runs.dropna(subset=list(scores), how="all").reset_index(drop=True)
+
     def filled_boxes(self, rows: pd.DataFrame) -> pd.DataFrame:
         """For each of `rows`, the setting that fills the true boxes of the same test tiles with no model."""
         filled = self.settings[(self.settings.prompt == FILLED_BOXES) & (self.settings.condition == "")]
@@ -152,6 +163,7 @@ class Bootstrap:
         for metric, runs in pooled.items():
             observed = np.where(was_run, runs[..., :1], np.nan)  # (setting, seed, 1); NaN also for 0/0
             runs = np.where(np.isnan(runs + observed), observed, runs)
+            self._by_seed[metric][index] = observed[..., 0]
             n = np.isfinite(observed).sum(axis=1)
             with np.errstate(invalid="ignore"):
                 value, left_out = np.hsplit(np.nansum(runs, axis=1) / n, [1])

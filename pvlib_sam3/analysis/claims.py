@@ -31,6 +31,8 @@ from pvlib_sam3.results import DETECTED
 
 GUIDED = ("box", "hybrid")
 FINE_M = 0.15  # the paper finds no acquisition effect only on imagery finer than this
+# The paper's mean gains, in the order of the parts of C2 and C3.
+PAPER_EFFECTS = {"C2": (0.21, 0.22, 0.14), "C3": (0.08, 0.11, 0.03)}
 # The paper's detector, by pixel size in metres.
 PAPER_DETECTOR = {
     0.132: {"recall": 0.898, "precision": 0.869},
@@ -40,7 +42,7 @@ PAPER_DETECTOR = {
 
 
 def _best_phrase(e: Evidence) -> Iterator[Part]:
-    data, estimand = [e.study.data.name], f'S, "{SEED_PHRASE}" − '
+    data, estimand = [e.study.data.name], f"the score S of “{SEED_PHRASE}” minus that of "
     if "selection" not in e.results.stages:
         yield Part(estimand + "the best other phrase", None, data, "prompt selection was not run")
         return
@@ -49,7 +51,7 @@ def _best_phrase(e: Evidence) -> Iterator[Part]:
     for phrase in ranking(boot, rows[~claimed]).phrase:
         lead = s_score(boot, rows[claimed]) - s_score(boot, rows[rows.phrase == phrase])
         needs = f'"{SEED_PHRASE}" was not a candidate'
-        yield Part(f'{estimand}"{phrase}"', lead, data, needs, barred=_no_language(e))
+        yield Part(f"{estimand}“{phrase}”", lead, data, needs, barred=_no_language(e))
 
 
 def _boxes_beat_text(e: Evidence) -> Iterator[Part]:
@@ -69,7 +71,7 @@ def _narrower_spread(e: Evidence) -> Iterator[Part]:
             narrowing = spread(e, of_prompt(rows, "text")) - spread(e, of_prompt(rows, prompt))
         needs = f"needs three trained settings of text and {prompt}"
         yield Part(
-            f"SD of IoU over settings, text − {prompt}",
+            f"the spread of text's IoU over settings minus that of {prompt}",
             narrowing,
             _names(rows),
             needs,
@@ -92,7 +94,7 @@ def _recall_suffers_most(e: Evidence) -> Iterator[Part]:
     rows = e.primary.dropna(subset="precision")
     needs = "needs trained text and box models that predict something"
     yield Part(
-        "text's loss to box, recall − precision",
+        "what text loses to box in recall minus what it loses in precision",
         lean(rows),
         _names(rows),
         needs,
@@ -119,7 +121,7 @@ def _transfer_helps_little(e: Evidence) -> Iterator[Part]:
         gain = e.boot.difference(subset, "regime", "transfer", "independent")
         needs = f"needs both regimes for {who}"
         yield Part(
-            f"IoU, transfer − independent, {who}",
+            f"the IoU that transfer adds for {who}",
             gain,
             _names(rows),
             needs,
@@ -131,15 +133,27 @@ def _transfer_helps_little(e: Evidence) -> Iterator[Part]:
 def _resolution_helps(e: Evidence) -> Iterator[Part]:
     design, rows = _preferred(resolution_series(e.primary), e.primary)
     data, needs = _names(rows), "needs two resolutions with a shared training size"
-    yield Part(f"IoU, finest − coarsest{design}", resolution_gain(e.boot, rows), data, needs)
+    yield Part(
+        f"IoU at the finest resolution minus the coarsest{design}", resolution_gain(e.boot, rows), data, needs
+    )
     lean = resolution_gain(e.boot, rows, "recall") - resolution_gain(e.boot, rows, "precision")
-    yield Part("that gain in recall − in precision", lean, data, "needs two resolutions with predictions")
+    yield Part(
+        "that gain in recall minus the gain in precision",
+        lean,
+        data,
+        "needs two resolutions with predictions",
+    )
     levels, bend = sorted(rows.resolution_m.dropna().unique()), None
     if len(levels) > 2:
         middle = levels[len(levels) // 2]
         first, second = rows[rows.resolution_m >= middle], rows[rows.resolution_m <= middle]
         bend = resolution_gain(e.boot, first) - resolution_gain(e.boot, second)
-    yield Part("IoU gain, coarse to middle − middle to fine", bend, data, "needs three resolutions")
+    yield Part(
+        "the IoU gained from coarse to middle minus that from middle to fine",
+        bend,
+        data,
+        "needs three resolutions",
+    )
 
 
 def _text_needs_resolution(e: Evidence) -> Iterator[Part]:
@@ -154,7 +168,7 @@ def _acquisitions_matter(e: Evidence) -> Iterator[Part]:
     text, guided = (acquisition_effect(e.boot, of_prompt(coarse, *prompts)) for prompts in (["text"], GUIDED))
     needs = "needs two acquisitions at one resolution, with text and boxes"
     yield Part(
-        f"acquisition effect on IoU, text − box and hybrid{design}",
+        f"the acquisition's effect on text minus that on box and hybrid{design}",
         text - guided,
         data,
         needs,
@@ -162,27 +176,32 @@ def _acquisitions_matter(e: Evidence) -> Iterator[Part]:
     )
     several, at_fine = rows.resolution_m.nunique() > 1, acquisition_effect(e.boot, fine)
     fading = acquisition_effect(e.boot, coarse) - at_fine if several else None
-    yield Part("acquisition effect, coarsest − finest", fading, data, "needs such pairs at two resolutions")
+    yield Part(
+        "that effect at the coarsest resolution minus the finest",
+        fading,
+        data,
+        "needs such pairs at two resolutions",
+    )
     vanishing = at_fine if several and fine.resolution_m.max() <= FINE_M else None
     needs = f"needs a second such pair at {FINE_M} m or finer"
-    yield Part("acquisition effect at the finest resolution", vanishing, data, needs, small=True)
+    yield Part("that effect at the finest resolution", vanishing, data, needs, small=True)
 
 
 def _holds_elsewhere(e: Evidence) -> Iterator[Part]:
     if e.retrained.empty:
-        yield Part("IoU, box − text", None, [], "no external set was retrained on")
+        yield Part("box minus text in IoU", None, [], "no external set was retrained on")
         return
     if e.retrained.dataset.nunique() > 1:
-        yield _beats(e, e.retrained, "box", "text", "iou", ", all external sets")
+        yield _beats(e, e.retrained, "box", "text", "iou", " over all external sets")
     for name, rows in e.retrained.groupby("dataset", sort=False):
-        yield _beats(e, rows, "box", "text", "iou", f", {name}")
-        yield _beats(e, rows, "hybrid", "box", "iou", f", {name}")
-        yield _early_gain(e, rows, str(name))
+        yield _beats(e, rows, "box", "text", "iou", f" on {e.names[name]}")
+        yield _beats(e, rows, "hybrid", "box", "iou", f" on {e.names[name]}")
+        yield _early_gain(e, rows, e.names[name])
     yield from _sensitivity_order(e, e.retrained[~e.retrained.derived])
 
 
 def _easier_data_score_higher(e: Evidence) -> Iterator[Part]:
-    estimand = "IoU at a matched resolution, easier − harder data"
+    estimand = "IoU on the easier data minus the harder, at one resolution"
     if not (found := matches(e)):
         yield Part(estimand, None, [], "needs a retrained external set of like resolution and training size")
         return
@@ -203,7 +222,7 @@ def _easier_data_score_higher(e: Evidence) -> Iterator[Part]:
     yield Part(estimand, e.boot.mean(easier) - e.boot.mean(harder), data, "needs a defined IoU on both sets")
     wide, narrow = (abs(e.boot.difference(rows, "prompt", "box", "text")) for rows in (harder, easier))
     yield Part(
-        "IoU gap between box and text, harder − easier data",
+        "the gap between box and text on the harder data minus the easier",
         wide - narrow,
         data,
         "needs text and box",
@@ -214,13 +233,13 @@ def _easier_data_score_higher(e: Evidence) -> Iterator[Part]:
 def _detector_supplies_boxes(e: Evidence) -> Iterator[Part]:
     data, controls = [e.study.data.name], detected_stage(e.results)
     if controls.empty:
-        yield Part("IoU, box on detected boxes − text", None, data, "not run")
+        yield Part("box on detected boxes minus text in IoU", None, data, "no detector was run")
         return
     if len(boxes := detector_scores(e.results)):
         boot = Bootstrap(boxes)
         for metric, lowest in PAPER_DETECTOR[max(PAPER_DETECTOR)].items():
             ours = boot.mean(boot.settings, metric)
-            estimand = f"the detector's {metric}, {ours.value:.3f}, − the paper's lowest, {lowest}"
+            estimand = f"the detector's {metric}, {ours.value:.3f}, minus the paper's lowest, {lowest}"
             yield Part(estimand, ours - lowest, data, "the detector found nothing")
     boot = Bootstrap(controls)
     trained = independent(boot.settings[boot.settings.dataset == data[0]])
@@ -231,7 +250,7 @@ def _detector_supplies_boxes(e: Evidence) -> Iterator[Part]:
     for prompt in GUIDED:
         gain = boot.mean(of_prompt(detected, prompt)) - boot.mean(text)
         needs = f"needs trained text and {prompt} models"
-        yield Part(f"IoU, {prompt} on detected boxes − text", gain, data, needs, barred=_no_language(e))
+        yield Part(f"{prompt} on detected boxes minus text in IoU", gain, data, needs, barred=_no_language(e))
 
 
 def _beats(e: Evidence, rows: pd.DataFrame, a: str, b: str, metric: str, where: str = "") -> Part:
@@ -239,7 +258,7 @@ def _beats(e: Evidence, rows: pd.DataFrame, a: str, b: str, metric: str, where: 
     needs = f"needs trained {a} and {b} models" + (" that predict something" if metric == "precision" else "")
     on_native = e.boot.difference(native(rows), "prompt", a, b, metric)
     return Part(
-        f"{METRIC_LABELS[metric]}, {a} − {b}{where}",
+        f"{a} minus {b} in {METRIC_LABELS[metric]}{where}",
         gain,
         _names(rows),
         needs,
@@ -252,7 +271,7 @@ def _early_gain(e: Evidence, rows: pd.DataFrame, who: str) -> Part:
     needs = "needs a training size of {} to {} tiles, one above, and one below or zero-shot".format(
         *FEW_HUNDRED
     )
-    estimand = f"IoU gained up to a few hundred tiles − gained after, {who}"
+    estimand = f"the IoU gained up to a few hundred tiles minus that gained after, for {who}"
     return Part(estimand, early_gain(e, rows), _names(rows), needs)
 
 
@@ -262,7 +281,7 @@ def _sensitivity_order(e: Evidence, trained: pd.DataFrame) -> Iterator[Part]:
         a, b = (abs(resolution_gain(e.boot, of_prompt(rows, prompt))) for prompt in (more, less))
         needs = f"needs {more} and {less} at two resolutions with a shared training size"
         yield Part(
-            f"IoU change with resolution, {more} − {less}{design}",
+            f"the change of {more}'s IoU with resolution minus that of {less}{design}",
             a - b,
             _names(rows),
             needs,
@@ -287,45 +306,81 @@ def _names(rows: pd.DataFrame) -> list[str]:
     return list(rows.dataset.unique())
 
 
+_PAIRS = ("tables/pairwise", "figures/paper_effects")
+_RESOLUTION = ("tables/resolution_gain", "figures/resolution_gain", "figures/resolution_gain_derived")
 CLAIMS = {
     "C1": Claim(
-        f'"{SEED_PHRASE}" is the best phrase', "S = 0.85, significantly above the rest", _best_phrase
+        f'"{SEED_PHRASE}" is the best phrase',
+        "S = 0.85, significantly above the rest",
+        _best_phrase,
+        evidence=("tables/phrase_tests", "figures/phrases"),
     ),
-    "C2": Claim("Boxes beat text", "IoU +0.21, recall +0.22, precision +0.14", _boxes_beat_text),
-    "C3": Claim("Hybrid beats boxes", "F1 +0.08, recall +0.11, precision +0.03", _hybrid_beats_boxes),
-    "C4": Claim("Spatial guidance narrows the spread across settings", "stated in words", _narrower_spread),
+    "C2": Claim(
+        "Boxes beat text", "IoU +0.21, recall +0.22, precision +0.14", _boxes_beat_text, evidence=_PAIRS
+    ),
+    "C3": Claim(
+        "Hybrid beats boxes", "F1 +0.08, recall +0.11, precision +0.03", _hybrid_beats_boxes, evidence=_PAIRS
+    ),
+    "C4": Claim(
+        "Spatial guidance narrows the spread across settings",
+        "stated in words",
+        _narrower_spread,
+        evidence=("tables/spread", "figures/prompts"),
+    ),
     "C5": Claim(
-        "Text loses more recall than precision", "recall 0.22 against precision 0.14", _recall_suffers_most
+        "Text loses more recall than precision",
+        "recall 0.22 against precision 0.14",
+        _recall_suffers_most,
+        evidence=_PAIRS,
     ),
-    "C6": Claim("A few hundred tiles give most of the gain", "stated in words", _few_hundred_suffice),
+    "C6": Claim(
+        "A few hundred tiles give most of the gain",
+        "stated in words",
+        _few_hundred_suffice,
+        evidence=("tables/gain_by_step", "figures/gain_by_step"),
+    ),
     "C7": Claim(
-        "Transfer helps little, and only text with few tiles", "stated in words", _transfer_helps_little
+        "Transfer helps little, and only text with few tiles",
+        "stated in words",
+        _transfer_helps_little,
+        evidence=("tables/transfer", "figures/transfer", "tables/equal_steps"),
     ),
     "C8": Claim(
         "Finer resolution helps, mostly recall and IoU, with diminishing returns",
         "median object 69, 205, 248 px",
         _resolution_helps,
+        evidence=_RESOLUTION,
     ),
     "C9": Claim(
         "Text is the most sensitive to resolution, hybrid the least",
         "significant interaction",
         _text_needs_resolution,
+        evidence=_RESOLUTION,
     ),
     "C10": Claim(
         "Acquisition effects are largest at coarse resolution and with text",
         "none at 0.132 m",
         _acquisitions_matter,
+        evidence=("tables/acquisition_effects", "figures/conditions", "figures/conditions_derived"),
     ),
     "C11": Claim(
-        "The order of prompts, C6 and C9 hold on external data", "on all three sets", _holds_elsewhere, True
+        "The order of prompts, C6 and C9 hold on external data",
+        "on all three sets",
+        _holds_elsewhere,
+        external=True,
+        evidence=("tables/external_prompts", "figures/external_gaps"),
     ),
     "C12": Claim(
         "Larger objects and milder imbalance score higher, with smaller gaps between prompts",
         "median 4.33 against 18.6–25.1 m²; 1:207 against 1:21–1:75",
         _easier_data_score_higher,
-        True,
+        external=True,
+        evidence=("tables/matched_resolution", "figures/external_gaps"),
     ),
     "C13": Claim(
-        "A detector can supply the boxes", "recall 0.79–0.90, precision 0.79–0.87", _detector_supplies_boxes
+        "A detector can supply the boxes",
+        "recall 0.79–0.90, precision 0.79–0.87",
+        _detector_supplies_boxes,
+        evidence=("tables/detector", "figures/detector", "tables/detected_boxes"),
     ),
 }

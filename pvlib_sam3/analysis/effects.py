@@ -12,7 +12,14 @@ from pvlib_sam3.analysis.bootstrap import INTERVAL_COLUMNS, Bootstrap, Metric, i
 from pvlib_sam3.analysis.estimate import Estimate, combine
 from pvlib_sam3.metrics import METRICS
 from pvlib_sam3.recipes import PROMPTS
-from pvlib_sam3.results import COUNTS, DETECTED, SETTING_COLUMNS, TRAINED, Results
+from pvlib_sam3.results import (
+    COUNTS,
+    DETECTED,
+    TRAINED,
+    Results,
+    dataset_names,
+    read_acquisitions,
+)
 from pvlib_sam3.study import Design
 
 FEW_HUNDRED = (200, 400)  # training sizes that count as "a few hundred tiles"
@@ -31,7 +38,7 @@ class Evidence:
 
     def __init__(self, results: Results, metrics: Mapping[str, Metric] | None = None) -> None:
         self.results, self.study = results, results.study
-        self.backbone = self.study.backbone.name
+        self.backbone, self.names = self.study.backbone.name, dataset_names(read_acquisitions(results.folder))
         scores = [results.stage("training"), results.scores[results.scores.stage == "external"]]
         self.boot = Bootstrap(pd.concat(scores), metrics=metrics)
         settings = self.boot.settings
@@ -47,11 +54,6 @@ class Evidence:
         self.primary = trained[trained.stage == "training"]
         self.external = trained[trained.stage == "external"]
         self.retrained = independent(self.external)
-
-
-def by_seed(evidence: Evidence, rows: pd.DataFrame) -> pd.DataFrame:
-    """The runs behind these settings, a row each."""
-    return rows[[*SETTING_COLUMNS, "resolution_m"]].merge(evidence.results.runs())
 
 
 def independent(rows: pd.DataFrame) -> pd.DataFrame:
@@ -85,6 +87,15 @@ def _lineage(design: Design, acquisition: str) -> tuple[str, bool]:
         altered |= (step.blur_m, step.haze, step.contrast, step.gamma) != (0, 0, 1, 1)
         acquisition = step.source
     return acquisition, altered
+
+
+def headline_scores(evidence: Evidence) -> pd.DataFrame:
+    """On the first acquisition: each prompt zero-shot and at its largest training size, and filled boxes."""
+    primary = evidence.settings[evidence.settings.stage == "training"]
+    first = primary[primary.acquisition == primary.acquisition.iloc[0]]
+    rows = pd.concat([first[first.regime == "zero_shot"], native(first), first[first.regime == "no_model"]])
+    table = evidence.boot.means(rows, ["prompt", "regime", "n_train"]).rename(columns={"estimate": "iou"})
+    return table.assign(**{metric: rows[metric].to_numpy() for metric in ("precision", "recall", "f1")})
 
 
 def early_gain(evidence: Evidence, rows: pd.DataFrame) -> Estimate:
@@ -155,6 +166,18 @@ def condition_groups(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
         if shared:
             found[design] = pd.concat(shared.values())
     return found
+
+
+def acquisition_changes(boot: Bootstrap, group: pd.DataFrame) -> pd.DataFrame:
+    """For each prompt, each acquisition's IoU minus that of the first one at its resolution."""
+    changes = []
+    for _, rows in group.groupby("resolution_m"):
+        first, *others = rows.acquisition.unique()
+        changes += [
+            boot.differences(rows, "acquisition", other, first, ["prompt"]).assign(pair=f"{other} − {first}")
+            for other in others
+        ]
+    return pd.concat(changes, ignore_index=True)
 
 
 def acquisition_effect(boot: Bootstrap, group: pd.DataFrame) -> Estimate:

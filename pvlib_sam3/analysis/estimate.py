@@ -21,11 +21,15 @@ class Interval(NamedTuple):
     effective_blocks: float = np.nan  # as many equal ones would weigh as the blocks do by their PV area
     per_tile: float = np.nan  # the estimate, had each score been a mean over tiles and not pooled
 
+    def says(self, above: str, below: str, unclear: str) -> str:
+        """The words for an interval that lies wholly above zero, wholly below it, or neither."""
+        return above if self.ci_low > 0 else below if self.ci_high < 0 else unclear
+
     def __str__(self) -> str:
         bounds = (
-            "no interval" if np.isnan(self.ci_low) else f"95% CI {self.ci_low:+.3f} to {self.ci_high:+.3f}"
+            "no interval" if np.isnan(self.ci_low) else f"95% CI {self.ci_low:+z.3f} to {self.ci_high:+z.3f}"
         )
-        return f"{self.estimate:+.3f} ({bounds})"
+        return f"{self.estimate:+z.3f} ({bounds})".replace("-", "−")
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,7 +42,7 @@ class Part:
             return NOT_TESTABLE, self.barred
         _, low, high, *_ = self.estimate.interval()
         if np.isnan(low):
-            return NOT_TESTABLE, "too few effective blocks"
+            return NOT_TESTABLE, "the test ground has too few effective blocks for an interval"
         if self.small:
             low, high = margin - high, margin - low
         low, high = round(low, 10), round(high, 10)  # float noise around an exact tie decides nothing
@@ -54,6 +54,7 @@ class Claim(NamedTuple):
     paper: str  # the paper's own figure or finding
     parts: Callable[[Evidence], Iterable[Part]]  # the headline first
     external: bool = False  # it is about the external sets
+    evidence: tuple[str, ...] = ()  # the tables and figures that show it, as in "tables/pairwise"
 
 
 def overall(verdicts: Sequence[str]) -> str:
@@ -87,6 +88,7 @@ def judge_parts(evidence: Evidence, claims: Mapping[str, Claim], margin: float =
                     data,
                     claim.statement,
                     claim.paper,
+                    " ".join(claim.evidence),
                 )
             )
     columns = [
@@ -100,6 +102,7 @@ def judge_parts(evidence: Evidence, claims: Mapping[str, Claim], margin: float =
         "dataset",
         "statement",
         "paper",
+        "evidence",
     ]
     return pd.DataFrame(rows, columns=columns)
 

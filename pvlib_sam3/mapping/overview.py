@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 from affine import Affine
+from pyproj import CRS, Geod, Transformer
 
-from pvlib_sam3.data.ground import Grid, outline_in
+from pvlib_sam3.data.ground import LON_LAT, Grid, outline_in
 from pvlib_sam3.data.mosaic import common_crs, open_sources, read_mosaic
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.mapping.network import DEFAULTS, Options
@@ -28,3 +29,14 @@ def overview(
     width, height = (math.ceil(extent / longest * side_px) for extent in (right - left, high - low))
     transform = Affine((right - left) / width, 0, left, 0, (bottom - top) / height, top)
     return read_mosaic(sources, Grid(raster, width, height, transform, crs))[0], (left, right, bottom, top)
+
+
+def width_m(extent: tuple[float, float, float, float], crs: CRS | None, gsd_m: float | None) -> float:
+    """The ground that an `overview` spans from left to right. With no `crs`, it is in pixels of `gsd_m`."""
+    left, right, bottom, top = extent
+    if crs is None:
+        return (right - left) * (gsd_m or math.nan)
+    lons, lats = Transformer.from_crs(crs, LON_LAT, always_xy=True).transform(
+        [left, right], [(bottom + top) / 2] * 2
+    )
+    return Geod(ellps="WGS84").line_length(lons, lats)

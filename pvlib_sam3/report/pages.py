@@ -1,18 +1,22 @@
 """A report folder as pages: HTML that works offline, and a README for GitHub."""
 
 import re
-from html import escape
+from html import escape, unescape
 from importlib.resources import files
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import nbformat
 from nbconvert import HTMLExporter
 from nbconvert.filters import markdown2html_mistune
 from pygments.formatters import HtmlFormatter
 
-from pvlib_sam3.report import front
-from pvlib_sam3.report.text import inert, write_text
+from pvlib_sam3.report import exhibits, front
+from pvlib_sam3.report.article import article, slug
+from pvlib_sam3.report.exhibits import EXHIBIT, FRONT_PAGE
+from pvlib_sam3.report.explorer import EXPLORER, explorer_body
+from pvlib_sam3.report.staging import stamped
+from pvlib_sam3.report.text import write_text
 from pvlib_sam3.results import Results
 
 # The cells alone, with their code folded unless tagged. nbconvert's full pages load scripts from the web.
@@ -24,9 +28,14 @@ _CELLS = """{% extends 'classic/base.html.j2' %}
 
 
 def write_pages(folder: str | Path) -> None:
-    """Write html/NN_name.html for each executed notebook in `folder`, index.html and README.md."""
+    """Link the executed notebooks in `folder`, and write their pages, the explorer and the front page."""
     results = Results(folder)
     folder, title = results.folder, results.study.title or results.study.name
+    notebooks = {path.name: nbformat.read(path, 4) for path in sorted(folder.glob("[0-9][0-9]_*.ipynb"))}
+    evidence = {part.claim: part.evidence.split() for part in front.read_parts(folder).itertuples()}
+    numbered = exhibits.number(notebooks, evidence)
+    exhibits.add_navigation(notebooks)
+    titles = {file: exhibits.title_of(file, notebook) for file, notebook in notebooks.items()}
     exporter = HTMLExporter(
         template_name="classic",
         raw_template=_CELLS,
@@ -34,61 +43,56 @@ def write_pages(folder: str | Path) -> None:
         exclude_output_prompt=True,
         exclude_anchor_links=True,
     )
-    notebooks = sorted(folder.glob("[0-9][0-9]_*.ipynb"))
-    for notebook in notebooks:
-        cells, _ = exporter.from_notebook_node(nbformat.read(notebook, as_version=4))
-        body = f'<nav><a href="index.html">{escape(title)}</a></nav>{cells}'
-        page = _page(f"{notebook.stem}: {title}", _relink(body, folder, "../"))
-        write_text(folder / "html" / f"{notebook.stem}.html", page)
-    markdown = _front_page(results, title, notebooks)
-    write_text(folder / "README.md", markdown)
-    body = markdown2html_mistune(markdown)
-    for verdict in front.VERDICTS:
-        body = body.replace(
-            f"<strong>{verdict}</strong>", f'<strong class="verdict {verdict}">{verdict}</strong>'
+    for file, notebook in notebooks.items():
+        nbformat.write(stamped(notebook, file), folder / file)
+        body, _ = exporter.from_notebook_node(_with_saved_figures(notebook))
+        page = _page(f"{unescape(titles[file])}: {title}", _relink(body, folder, "../"))
+        write_text(folder / "html" / f"{Path(file).stem}.html", page)
+    if body := explorer_body(results):
+        write_text(
+            folder / EXPLORER,
+            _page(f"Tile explorer: {title}", f'<p><a href="../index.html">Front page</a></p>{body}'),
         )
+    else:
+        (folder / EXPLORER).unlink(missing_ok=True)
+    write_text(folder / FRONT_PAGE, markdown := article(results, titles, numbered))
+    body = re.sub(
+        r'<h2 id="[^"]*">([^<]*)',
+        lambda found: f'<h2 id="{slug(unescape(found[1]))}">{found[1]}',
+        markdown2html_mistune(markdown),
+    )
+    body = re.sub(r"<table>(?=\s*<thead>\s*<tr>\s*<th[^>]*>Claim<)", '<table class="ledger">', body)
     write_text(folder / "index.html", _page(title, _relink(body, folder, "")))
 
 
-def _front_page(results: Results, title: str, notebooks: list[Path]) -> str:
-    folder = results.folder
-    figure = f"![Scores by prompt]({front.MAIN_FIGURE})\n\n*{front.MAIN_CAPTION}*"
-    sections = {
-        "Claims": front.ledger_section(folder),
-        "Main figure": figure if (folder / front.MAIN_FIGURE).exists() else "",
-        "Departures from the paper": front.departures_section(results),
-        "Not run": front.not_run_section(results),
-        "Notebooks": "\n".join(f"- [{inert(path.stem)}]({quote(path.name)})" for path in notebooks),
-        "Tables": _links(folder / "tables", ".csv", ".tex"),
-        "Figures": _links(folder / "figures", ".png", ".pdf"),
-        "Settings": "[study.yaml](study.yaml) holds every setting that bears on a result.",
-        "Credit": front.credit_section(results),
-    }
-    parts = [f"## {heading}\n\n{text.strip()}" for heading, text in sections.items() if text]
-    return "\n\n".join([f"# {inert(title)}", front.provenance_section(results), *parts]) + "\n"
-
-
-def _links(folder: Path, first: str, second: str) -> str:
-    """Each file of the first kind, with its twin of the second kind where it has one."""
-    links = []
-    for path in sorted(folder.glob(f"*{first}")):
-        address = f"{folder.name}/{quote(path.stem)}"
-        twin = f" ([{second[1:]}]({address}{second}))" if path.with_suffix(second).exists() else ""
-        links.append(f"[{inert(path.stem)}]({address}{first}){twin}")
-    return " · ".join(links)
+def _with_saved_figures(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
+    """A page shows the sharp PNG beside it, and does not carry the notebook's small copy."""
+    for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
+        if "image/png" in output.get("data", {}) and (about := output.metadata.get(EXHIBIT)):
+            shown = output.metadata["image/png"]
+            look = f'alt="{escape(shown["alt"])}" width="{int(shown["width"])}"'
+            output.data = {"text/html": f'<img src="../{quote(about["name"])}.png" {look}>'}
+    return notebook
 
 
 def _relink(html: str, folder: Path, root: str) -> str:
-    """Point links at the rendered notebooks, and unlink the notebooks that have not run."""
+    """Point links at the rendered pages, and unlink the notebooks that have not run."""
 
     def relink(link: re.Match[str]) -> str:
-        target, text = link.groups()
-        if not target.endswith(".ipynb"):
-            return f'<a href="{root}{target}">{text}</a>'
-        page = f"html/{target.removesuffix('.ipynb')}.html"
-        return f'<a href="{root}{page}">{text}</a>' if (folder / target).exists() else text
+        target, anchor, text = link.groups()
+        if target.endswith(".ipynb"):
+            if not (folder / unquote(target)).exists():
+                return text
+            target = f"html/{target.removesuffix('.ipynb')}.html"
+        return f'<a href="{root}{"index.html" if target == FRONT_PAGE else target}{anchor}">{text}</a>'
 
-    return re.sub(r'<a href="([^"#:/][^":]*)">(.*?)</a>', relink, html)
+    for verdict in front.VERDICTS:
+        html = html.replace(
+            f"<strong>{verdict}</strong>", f'<strong class="verdict {verdict}">{verdict}</strong>'
+        )
+    # On a narrow screen, a table or figure scrolls by itself and keeps its size.
+    html = re.sub(r"(?s)<table\b.*?</table>|<img\b[^>]*>", r'<div class="wide">\g<0></div>', html)
+    return re.sub(r'<a href="([^"#:/][^"#:]*)([^":]*)">(.*?)</a>', relink, html)
 
 
 def _page(title: str, body: str) -> str:

@@ -1,10 +1,9 @@
-"""A report's text and tables, with users' names and phrases kept inert in Markdown, HTML, LaTeX and CSV."""
+"""A report's text, with users' names and phrases kept inert in Markdown, HTML, LaTeX and CSV."""
 
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
-
-import pandas as pd
 
 from pvlib_sam3.files import atomic
 
@@ -48,32 +47,19 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8", newline="\n")
 
 
-def as_text(frame: pd.DataFrame, digits: int = 3) -> pd.DataFrame:
-    """Every cell as it is printed. A missing value is a dash, and a tiny one keeps its exponent."""
-
-    def cell(value: Any) -> str:
-        if pd.api.types.is_scalar(value) and pd.isna(value):
-            return "–"
-        if not isinstance(value, float):
-            return str(value)
-        return f"{value:.0e}" if 0 < abs(value) < 0.5 * 10**-digits else f"{value:.{digits}f}"
-
-    return frame.astype(object).map(cell)
+def listed(items: Iterable[Any]) -> str:
+    """As in "a, b and c"."""
+    *first, last = [*map(str, items)] or ["none"]
+    return f"{', '.join(first)} and {last}" if first else last
 
 
-def as_csv(frame: pd.DataFrame) -> str:
-    safe = frame.astype(object).map(csv_cell).rename(columns=csv_cell)
-    return safe.to_csv(index=False, float_format="%.6g", lineterminator="\n")
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
-def as_latex(frame: pd.DataFrame, caption: str, digits: int = 3) -> str:
-    """A `table` environment. It needs the booktabs package."""
-    align = "".join("r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in frame.dtypes)
-    cells = as_text(frame, digits).map(latex).rename(columns=latex).reset_index(drop=True)
-    return cells.style.hide().to_latex(
-        column_format=align, caption=latex(caption), position_float="centering", hrules=True
-    )
+def markdown_table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, [":--"] * len(header), *rows])
 
 
-def as_html(frame: pd.DataFrame, digits: int = 3) -> str:
-    return as_text(frame, digits).to_html(index=False, border=0, justify="left")
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)

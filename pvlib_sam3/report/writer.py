@@ -5,8 +5,9 @@ import io
 import sys
 import textwrap
 from collections.abc import Sequence
-from html import escape
 from pathlib import Path
+from string import ascii_lowercase
+from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -19,8 +20,12 @@ from PIL import Image
 from pvlib_sam3.analysis.plots import use_theme
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.files import atomic
-from pvlib_sam3.report.text import as_csv, as_html, as_latex, write_text
-from pvlib_sam3.results import Results, data_label, read_acquisitions
+from pvlib_sam3.recipes import FILLED_BOXES, METRIC_LABELS, PROMPTS, REGIME_LABELS, prompt_label
+from pvlib_sam3.report import exhibits
+from pvlib_sam3.report.exhibits import EXHIBIT
+from pvlib_sam3.report.tables import as_csv, as_html, as_latex, readable
+from pvlib_sam3.report.text import inert, write_text
+from pvlib_sam3.results import Results, data_label, dataset_names, read_acquisitions
 from pvlib_sam3.study import Study, batch_settings
 
 PRINT_DPI = 300
@@ -63,11 +68,17 @@ class Report:
         stamp = {"backbone": self.study.backbone.label, "dataset": data}
         stamped = frame.assign(**{column: value for column, value in stamp.items() if column not in frame})
         write_text(self.out / "tables" / f"{name}.csv", as_csv(stamped))
-        write_text(self.out / "tables" / f"{name}.tex", as_latex(frame, caption, digits))
+        printed = readable(self._named(frame), digits)
+        write_text(self.out / "tables" / f"{name}.tex", as_latex(printed, caption))
+        if not show:
+            caption += " As a download."
+        elif len(frame) > max_rows:
+            caption += f" The first {max_rows} of {len(frame)} rows; the downloads hold them all."
+        self._caption(f"tables/{name}", caption)
         if show:
-            if len(frame) > max_rows:
-                caption += f" First {max_rows} of {len(frame)} rows; tables/{name}.csv holds them all."
-            show_html(as_html(frame.head(max_rows), digits), caption)
+            # The classes keep Jupyter from reading dollar signs as mathematics.
+            html = f'<div class="tex2jax_ignore mathjax_ignore">{as_html(printed.head(max_rows))}</div>'
+            display({"text/html": html, "text/plain": caption}, raw=True)
 
     def figure(
         self,
@@ -84,36 +95,49 @@ class Report:
             if isinstance(axis.get_major_formatter(), LogFormatter):
                 axis.set_major_formatter("{x:g}")
                 axis.set_minor_formatter(NullFormatter())
+        pictured = any(ax.images for ax in fig.axes)
+        if len(fig.axes) > 1 and not pictured:
+            for letter, ax in zip(ascii_lowercase, fig.axes, strict=False):
+                ax.set_title(f"({letter}) {ax.get_title()}".strip())
         stamp = textwrap.fill(self._stamp(imagery or self._data(datasets)), int(fig.get_figwidth() * 18))
         fig.text(0.005, -0.01, stamp, va="top", fontsize=7, color="0.35")
         png = self.out / "figures" / f"{name}.png"
         with atomic(png) as partial:
-            fig.savefig(partial, format="png", dpi=PRINT_DPI, bbox_inches="tight")
+            fig.savefig(partial, format="png", dpi=PRINT_DPI // (1 + pictured), bbox_inches="tight")
         fig.set_layout_engine("none")  # laid out once is enough, and it is the slow part
         with atomic(png.with_suffix(".pdf")) as partial:
             fig.savefig(partial, format="pdf", dpi=150, bbox_inches="tight", metadata={"CreationDate": None})
         plt.close(fig)
-        self.image(png, caption)
+        self._caption(f"figures/{name}", caption)
+        _show_png(png, caption, {EXHIBIT: {"name": f"figures/{name}"}})
 
-    @staticmethod
-    def image(png: Path, caption: str) -> None:
-        """Show a saved figure at screen size in 256 colours, which keeps executed notebooks small."""
-        with Image.open(png) as image:
-            small = image.convert("RGB")
-        small.thumbnail((small.width * SCREEN_DPI // PRINT_DPI, small.height), Image.Resampling.LANCZOS)
-        buffer = io.BytesIO()
-        small.quantize(256, Image.Quantize.MAXCOVERAGE).save(buffer, "png")
-        display(
-            {"image/png": base64.b64encode(buffer.getvalue()).decode(), "text/plain": caption},
-            metadata={"image/png": {"alt": caption}},
-            raw=True,
-        )
-        show_html("", caption)
+    def image(self, png: Path, caption: str) -> None:
+        """Show a figure that is already saved."""
+        _show_png(png, caption, {})
+        self.say(f"*{inert(caption)}*")
+
+    @property
+    def names(self) -> dict[str, str]:
+        """What readers call each data set."""
+        return dataset_names(read_acquisitions(self.results))
 
     @staticmethod
     def say(markdown: str) -> None:
         """Show computed prose. Pass names and phrases through `report.text.inert` first."""
         display({"text/markdown": markdown}, raw=True)
+
+    def _caption(self, name: str, text: str) -> None:
+        markdown = exhibits.caption(name, text, folder=f"{self.out.as_posix()}/")
+        display({"text/markdown": markdown}, metadata={EXHIBIT: {"name": name, "text": text}}, raw=True)
+
+    def _named(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """With labels in place of the keys that programs use."""
+        prompts = {name: prompt_label(name, self.study.backbone.name) for name in (*PROMPTS, FILLED_BOXES)}
+        labels = dict.fromkeys(["prompt", "a", "b"], prompts)
+        labels |= {"dataset": self.names, "regime": REGIME_LABELS, "metric": METRIC_LABELS}
+        return frame.assign(
+            **{name: frame[name].replace(own) for name, own in labels.items() if name in frame}
+        )
 
     def _data(self, datasets: Sequence[str] | None) -> str:
         return data_label(self.study, read_acquisitions(self.results), datasets)
@@ -149,7 +173,15 @@ def _check_same_study(out: Path, study: Study) -> None:
         )
 
 
-def show_html(html: str, caption: str) -> None:
-    # The classes keep Jupyter from reading dollar signs as mathematics.
-    html = f'<div class="tex2jax_ignore mathjax_ignore">{html}<p><em>{escape(caption)}</em></p></div>'
-    display({"text/html": html, "text/plain": caption}, raw=True)
+def _show_png(png: Path, caption: str, metadata: dict[str, Any]) -> None:
+    """At screen size in 256 colours, which keeps executed notebooks small."""
+    with Image.open(png) as image:
+        small, dpi = image.convert("RGB"), image.info.get("dpi", [PRINT_DPI])[0]
+    small.thumbnail((small.width * SCREEN_DPI / dpi, small.height), Image.Resampling.LANCZOS)
+    buffer = io.BytesIO()
+    small.quantize(256, Image.Quantize.MAXCOVERAGE).save(buffer, "png")
+    display(
+        {"image/png": base64.b64encode(buffer.getvalue()).decode(), "text/plain": caption},
+        metadata={"image/png": {"alt": caption, "width": small.width}} | metadata,
+        raw=True,
+    )

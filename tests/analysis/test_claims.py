@@ -93,7 +93,10 @@ def test_a_later_part_can_decide_a_claim_but_not_rescue_it():
 
 def test_two_spatial_blocks_decide_nothing(tmp_path):
     part = next(CLAIMS["C2"].parts(Evidence(planted(tmp_path, "C2", 1, blocks=2))))
-    assert part.judge(MARGIN_IOU) == ("not testable", "too few effective blocks")
+    assert part.judge(MARGIN_IOU) == (
+        "not testable",
+        "the test ground has too few effective blocks for an interval",
+    )
 
 
 @pytest.mark.parametrize(
@@ -171,8 +174,8 @@ def test_a_model_that_predicts_nothing_is_counted_and_named(tmp_path):
     parts = judge_parts(Evidence(results), {"C2": CLAIMS["C2"]})
     assert parts.empty_runs.tolist() == [3, 3, 0]  # precision leaves them out
     assert "3 of its runs predict nothing" in front.reading(parts, "C2")
-    assert "predict nothing: 3." in front.empty_runs(results.stage("training"))
-    assert "text on california/0.3m (independent, 50 tiles, seed 2)" in front.provenance_section(results)
+    assert "predict nothing: 3." in front.empty_runs(results.stage("training"), {})
+    assert "text on california, 0.3m (independent, 50 tiles, seed 2)" in front.provenance_section(results)
 
 
 def test_only_retrained_models_bear_on_external_data(tmp_path):

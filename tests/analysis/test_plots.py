@@ -31,9 +31,18 @@ def test_each_kind_of_error_has_its_colour():
 def test_examples_come_from_the_largest_model_and_hold_pv(tmp_path):
     scores = make_results(tmp_path, "california").stage("training").copy()
     scores.loc[scores.tile == "tile0", ["tp", "fn"]] = 0
-    run = scores.query(
-        "acquisition == '0.3m' and prompt == 'box' and n_train == 700 and seed == 0 and tp > 0"
-    )
-    iou = run.tp / (run.tp + run.fp + run.fn)
-    chosen = example_tiles(scores).query("prompt == 'box'")
-    assert chosen.iou.tolist() == pytest.approx([iou.max(), iou.median(), iou.min()])
+    runs = scores.query("acquisition == '0.3m' and n_train == 700 and seed == 0 and tp > 0")
+    iou = (runs.tp / (runs.tp + runs.fp + runs.fn)).groupby(runs.tile).mean()
+    chosen = example_tiles(scores).groupby("rank", sort=False)
+    assert chosen.iou.mean().tolist() == pytest.approx([iou.max(), iou.median(), iou.min()])
+    assert (chosen.tile.nunique() == 1).all()
+
+
+def test_ticks_are_the_tested_sizes_no_prompt_hides_another_and_seeds_show_where_they_differ(tmp_path):
+    for seed_sd, shown in ((0.0, False), (0.1, True)):
+        evidence = Evidence(make_results(tmp_path, "california", seed_sd=seed_sd, tiles=200))
+        fig = learning_curves(evidence.boot, evidence.settings.query("stage == 'training' and not derived"))
+        lines = {line.get_label(): line.get_xdata() for line in fig.axes[0].lines}
+        plt.close(fig)
+        assert [label.get_text() for label in fig.axes[0].get_xticklabels()] == ["0", "50", "100", "200", "400", "700"]
+        assert not set(lines["box"]) & set(lines["hybrid"]) and ("one seed" in lines) == shown

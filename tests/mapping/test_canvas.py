@@ -1,12 +1,13 @@
 import geopandas
 import numpy as np
+import pyproj
 import pytest
 import shapely
 from affine import Affine
 from rasterio.features import rasterize
 
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.mapping.overview import overview
+from pvlib_sam3.mapping.overview import overview, width_m
 from tests.mapping.scenes import NORTH_UP, blueness, mapped, network, panels, picture, write
 
 # 30 m by 20 m in Fresno, in a projection that is true to scale there.
@@ -96,3 +97,10 @@ def test_tiles_without_georeference_are_each_on_their_own(tmp_path):
 def test_a_model_without_a_pixel_size_sees_the_rasters_own(tmp_path):
     raster = write(tmp_path / "a.tif", picture(panels((5, 5, 6, 6))), NORTH_UP * Affine.scale(0.4))
     assert mapped(raster, network(gsd_m=None))[0].area_m2.tolist() == pytest.approx([0.01])
+
+
+def test_an_overviews_width_is_in_ground_metres():
+    assert width_m((0, 1000, 8_399_000, 8_400_000), pyproj.CRS.from_epsg(3857), None) == pytest.approx(
+        500, rel=0.01
+    )
+    assert width_m((0, 100, 100, 0), None, 0.3) == pytest.approx(30)

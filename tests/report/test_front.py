@@ -3,7 +3,7 @@ import re
 import pandas as pd
 import pytest
 
-from pvlib_sam3.report.front import departures
+from pvlib_sam3.report.departures import departures
 from pvlib_sam3.report.pages import write_pages
 from support.synthetic import make_results
 from tests.report.support import run_cells

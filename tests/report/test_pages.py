@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from html import unescape
 from urllib.parse import unquote
 
@@ -9,16 +10,23 @@ import pytest
 
 from pvlib_sam3.report import writer
 from pvlib_sam3.report.pages import write_pages
-from pvlib_sam3.results import save_gallery
+from pvlib_sam3.results import save_explorer, save_gallery
 from support.synthetic import make_results
+from tests.report.browser import offline_page
 from tests.report.support import AWKWARD, run_cells
+from tests.studies import ROOT
 
 
 def test_pages_of_a_folder_where_nothing_has_run(tmp_path):
     (tmp_path / "study.yaml").write_text(json.dumps({"name": "x", "backbone": "sam3", "data": {"name": "y"}}))
     write_pages(tmp_path)
     index = (tmp_path / "index.html").read_text()
-    assert "05_statistics has not run" in index and "<img" not in index and "not SAM3" not in index
+    assert (
+        "Not run" in index
+        and "claims" not in index.partition("Credit</h2>")[0]
+        and "<img" not in index
+        and "not SAM3" not in index
+    )
 
 
 @pytest.mark.parametrize("design", ["california", "demo", "tiny"])
@@ -47,10 +55,37 @@ def test_the_notebooks_make_a_report(tmp_path, shown, monkeypatch, design):
     index = (out / "index.html").read_text()
     assert ("This is not SAM3" in index) == (design != "tiny")
     assert ("Generated imagery" in index) == (design == "demo")
-    assert ("Data set queens: Ask its authors." in index) == (design == "california")
+    assert ("queens: not run" in index) == (design == "california") and "Ask its authors" not in index
     assert index.count('class="verdict') == 13
     assert "<b>" not in index and unescape(index).count(AWKWARD) == 3
     for page in (out / "index.html", out / "html/05_a.html"):
         links = re.findall(r'(?:href|src)="([^"#]+)"', page.read_text())
         assert len(links) >= 3 and all((page.parent / unquote(link)).exists() for link in links)
         assert "<script" not in page.read_text()
+
+
+def test_linking_again_changes_nothing(tmp_path):
+    report = shutil.copytree(ROOT / "reports" / "automatic", tmp_path / "report")
+    for _ in range(2):
+        before = {path: path.read_bytes() for path in report.rglob("*.*")}
+        write_pages(report)
+    assert before == {path: path.read_bytes() for path in report.rglob("*.*")}
+
+
+def test_a_name_cannot_end_the_explorers_script(tmp_path):
+    make_results(tmp_path, "tiny")
+    tile = {
+        "name": "</script><b>" + AWKWARD,
+        "objects": 1,
+        "object_m2": 1,
+        "outlines": [""],
+        "counts": [[1, 0, 0]],
+    }
+    save_explorer(
+        tmp_path,
+        {"tile_px": 8, "gsd_m": 1, "n_train": 2, "prompts": ["text"], "marks": [None], "tiles": [tile]},
+    )
+    write_pages(tmp_path)
+    with offline_page() as page:
+        page.goto((tmp_path / "html" / "explorer.html").as_uri())
+        assert page.inner_text("section h2").startswith(tile["name"]) and not page.locator("b").count()

@@ -17,7 +17,7 @@ def test_a_table_keeps_text_inert_and_names_its_origin(tmp_path, shown):
     assert saved == [f"'{AWKWARD}", -0.25, "SAM 2.1", "demo (generated)"]
     tex = (tmp_path / "out/tables/t.tex").read_text()
     assert r"\& {*}50\%{*} \$\textbackslash{}x\$" in tex and r"Gains in \%. Model: SAM 2.1" in tex
-    assert "<b>" not in shown[0]["text/html"] and "demo (generated)" in shown[0]["text/html"]
+    assert "<b>" not in shown[1]["text/html"] and "demo (generated)" in shown[0]["text/markdown"]
 
 
 def test_a_figure_is_stamped_and_takes_dollar_signs_as_text(tmp_path, shown):
@@ -28,7 +28,7 @@ def test_a_figure_is_stamped_and_takes_dollar_signs_as_text(tmp_path, shown):
     assert fig.texts[0].get_text() == "Model: SAM 2.1. Data: demo (generated)."
     assert "100" in [label.get_text() for label in ax.get_yticklabels()]
     assert (tmp_path / "figures/f.pdf").read_bytes().startswith(b"%PDF")
-    assert "image/png" in shown[0]
+    assert "image/png" in shown[1]
 
 
 def test_another_studys_records_are_not_relabelled(tmp_path):
