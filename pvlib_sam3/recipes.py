@@ -228,3 +228,8 @@ def prompt_label(prompt: str, backbone: str) -> str:
         return _METHOD_LABELS[prompt]
     is_constant = prompt == "none" or (prompt == "text" and not BACKBONES[backbone].reads_language)
     return "no prompt" if is_constant else prompt
+
+
+def prompt_words(prompt: str, backbone: str) -> str:
+    """The same for a sentence, in which "no prompt is better" would say something else."""
+    return prompt_label(prompt, backbone).replace("no prompt", "the unprompted model")

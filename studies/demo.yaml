@@ -25,7 +25,7 @@ external:
   - name: demo_town
     tile_px: 128
     split: {train: 48, validation: 8, test: 32}
-    train_sizes: [24, 48]
+    train_sizes: [16, 48]
     regimes: [zero_shot, independent, cross_domain]
     transfer_source: demo/medium
 

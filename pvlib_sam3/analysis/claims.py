@@ -26,7 +26,7 @@ from pvlib_sam3.analysis.effects import (
 )
 from pvlib_sam3.analysis.estimate import Estimate
 from pvlib_sam3.analysis.verdicts import Claim, Part
-from pvlib_sam3.recipes import METRIC_LABELS, SEED_PHRASE, prompt_label
+from pvlib_sam3.recipes import METRIC_LABELS, SEED_PHRASE, prompt_words
 from pvlib_sam3.results import DETECTED
 
 GUIDED = ("box", "hybrid")
@@ -106,7 +106,7 @@ def _recall_suffers_most(e: Evidence) -> Iterator[Part]:
 def _few_hundred_suffice(e: Evidence) -> Iterator[Part]:
     yield _early_gain(e, e.primary, "all prompts")
     for prompt in e.primary.prompt.unique():
-        yield _early_gain(e, of_prompt(e.primary, prompt), prompt_label(prompt, e.backbone))
+        yield _early_gain(e, of_prompt(e.primary, prompt), prompt_words(prompt, e.backbone))
 
 
 def _transfer_helps_little(e: Evidence) -> Iterator[Part]:
@@ -201,7 +201,7 @@ def _holds_elsewhere(e: Evidence) -> Iterator[Part]:
 
 
 def _easier_data_score_higher(e: Evidence) -> Iterator[Part]:
-    estimand = "IoU on the easier data minus the harder, at one resolution"
+    estimand = "IoU on the easier data minus the harder (at one resolution)"
     if not (found := matches(e)):
         yield Part(estimand, None, [], "needs a retrained external set of like resolution and training size")
         return
@@ -239,7 +239,7 @@ def _detector_supplies_boxes(e: Evidence) -> Iterator[Part]:
         boot = Bootstrap(boxes)
         for metric, lowest in PAPER_DETECTOR[max(PAPER_DETECTOR)].items():
             ours = boot.mean(boot.settings, metric)
-            estimand = f"the detector's {metric}, {ours.value:.3f}, minus the paper's lowest, {lowest}"
+            estimand = f"the detector's {metric} ({ours.value:.3f}) minus the paper's lowest ({lowest})"
             yield Part(estimand, ours - lowest, data, "the detector found nothing")
     boot = Bootstrap(controls)
     trained = independent(boot.settings[boot.settings.dataset == data[0]])
@@ -271,7 +271,7 @@ def _early_gain(e: Evidence, rows: pd.DataFrame, who: str) -> Part:
     needs = "needs a training size of {} to {} tiles, one above, and one below or zero-shot".format(
         *FEW_HUNDRED
     )
-    estimand = f"the IoU gained up to a few hundred tiles minus that gained after, for {who}"
+    estimand = f"the IoU gained up to a few hundred tiles minus that gained after ({who})"
     return Part(estimand, early_gain(e, rows), _names(rows), needs)
 
 
@@ -291,7 +291,7 @@ def _sensitivity_order(e: Evidence, trained: pd.DataFrame) -> Iterator[Part]:
 
 def _preferred(designs: dict[str, pd.DataFrame], trained: pd.DataFrame) -> tuple[str, pd.DataFrame]:
     """The paper's kind of comparison where there is one, and otherwise the derived kind."""
-    return next(((f", {design}", rows) for design, rows in designs.items()), ("", trained.head(0)))
+    return next(((f" ({design})", rows) for design, rows in designs.items()), ("", trained.head(0)))
 
 
 def _no_language(e: Evidence) -> str:

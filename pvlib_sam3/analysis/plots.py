@@ -52,6 +52,7 @@ def use_theme() -> None:
             "grid.color": "0.92",
             "lines.linewidth": 1.3,
             "lines.markersize": 4,
+            "image.interpolation": "none",  # tiles keep their own pixels, and files stay small
             "legend.frameon": False,
             "figure.figsize": (PAGE_WIDTH_IN, 3),
             "figure.facecolor": "white",

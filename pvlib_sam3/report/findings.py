@@ -9,7 +9,7 @@ from pvlib_sam3.analysis.bootstrap import Bootstrap
 from pvlib_sam3.analysis.effects import Evidence, independent, native, of_prompt
 from pvlib_sam3.analysis.estimate import Estimate
 from pvlib_sam3.analysis.verdicts import MARGIN_IOU
-from pvlib_sam3.recipes import FILLED_BOXES, marks_of, prompt_label
+from pvlib_sam3.recipes import FILLED_BOXES, marks_of, prompt_words
 from pvlib_sam3.report.text import inert, listed, sentence
 from pvlib_sam3.results import DETECTED
 
@@ -43,7 +43,7 @@ def _scores(e: Evidence, rows: pd.DataFrame) -> dict[str, Estimate]:
     """Each prompt's IoU under its label, the highest first."""
     rows = rows.sort_values("iou", ascending=False)
     return {
-        prompt_label(prompt, e.backbone): e.boot.mean(own)
+        prompt_words(prompt, e.backbone): e.boot.mean(own)
         for prompt, own in rows.groupby("prompt", sort=False)
     }
 
@@ -110,17 +110,18 @@ def _tiles(e: Evidence, rows: pd.DataFrame) -> Iterator[Finding]:
     largest, enough, gaining = rows.n_train.max(), {}, {}
     for prompt, own in rows.sort_values("n_train").groupby("prompt", sort=False):
         name, close = (
-            prompt_label(prompt, e.backbone),
+            prompt_words(prompt, e.backbone),
             own.n_train[own.iou >= own.iou.iloc[-1] - MARGIN_IOU].min(),
         )
         if close < largest:
             enough[name] = close
         else:
             gaining[name] = e.boot.difference(own, "n_train", largest, own.n_train.iloc[-2]).interval()
+    verb = "may still be"
+    if all(gain.ci_low > 0 for gain in gaining.values()):
+        verb = "are still" if len(gaining) > 1 else "is still"
     leads = [f"{max(enough.values())} tiles are enough for {listed(enough)}"] if enough else []
-    leads += [f"{listed(gaining)} {'are' if len(gaining) > 1 else 'is'} still gaining at {largest}"] * bool(
-        gaining
-    )
+    leads += [f"{listed(gaining)} {verb} gaining at {largest}"] * bool(gaining)
     details = [f"More tiles add under {MARGIN_IOU} to the IoU of {listed(enough)}."] * bool(enough)
     details += [f"The last step in size adds {gain} for {name}." for name, gain in gaining.items()]
     yield Finding(sentence("; ".join(leads)) + ".", " ".join(details), ("figures/gain_by_step",))

@@ -177,7 +177,8 @@ def reading(parts: pd.DataFrame, *claims: str) -> str:
         link = f"[{inert(name)}]({FRONT_PAGE}#{anchor})"
         title = f'<a id="{anchor}"></a>**{link}: {inert(sentence(own.statement.iloc[0]))}.**'
         lines += ["", f"{title} The verdict is {verdict_of(own)}.", ""]
-        for _, part in own.iterrows():
+        unmeasured = own.estimate.isna()
+        for _, part in own[~(unmeasured & own.reason.where(unmeasured).duplicated())].iterrows():
             what = (
                 inert(sentence(part.estimand)) + " was not measured"
                 if pd.isna(part.estimate)

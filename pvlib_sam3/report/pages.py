@@ -21,6 +21,8 @@ from pvlib_sam3.results import Results
 
 # The cells alone, with their code folded unless tagged. nbconvert's full pages load scripts from the web.
 _CELLS = """{% extends 'classic/base.html.j2' %}
+{% block codecell %}{% if not cell.metadata.get('tags', []) | select('in', ['parameters', 'injected-parameters'])
+| list %}{{ super() }}{% endif %}{% endblock %}
 {% block input_group %}<details{{ ' open' if 'unfolded' in cell.metadata.get('tags', []) }}>
 <summary>code</summary>{{ super() }}</details>{% endblock %}
 {% block data_widget_view %}{% endblock %}
@@ -61,6 +63,7 @@ def write_pages(folder: str | Path) -> None:
         lambda found: f'<h2 id="{slug(unescape(found[1]))}">{found[1]}',
         markdown2html_mistune(markdown),
     )
+    body = re.sub(r'<a class="anchor-link".*?</a>', "", body)
     body = re.sub(r"<table>(?=\s*<thead>\s*<tr>\s*<th[^>]*>Claim<)", '<table class="ledger">', body)
     write_text(folder / "index.html", _page(title, _relink(body, folder, "")))
 

@@ -99,7 +99,13 @@ def _printed(values: pd.Series, digits: int) -> pd.Series:
     name = str(values.name)
     if pd.api.types.is_float_dtype(values):
         largest = values.abs().max()
-        digits = 0 if largest >= 100 else 1 if largest >= 10 or name == "effective_blocks" else digits
+        digits = (
+            0
+            if largest >= 100
+            else 1
+            if largest >= 10 or name.endswith(("effective_blocks", "_m2"))
+            else digits
+        )
 
     def cell(value: Any) -> str:
         if pd.api.types.is_scalar(value) and pd.isna(value):

@@ -44,5 +44,12 @@ def test_ticks_are_the_tested_sizes_no_prompt_hides_another_and_seeds_show_where
         fig = learning_curves(evidence.boot, evidence.settings.query("stage == 'training' and not derived"))
         lines = {line.get_label(): line.get_xdata() for line in fig.axes[0].lines}
         plt.close(fig)
-        assert [label.get_text() for label in fig.axes[0].get_xticklabels()] == ["0", "50", "100", "200", "400", "700"]
+        assert [int(label.get_text()) for label in fig.axes[0].get_xticklabels()] == [
+            0,
+            50,
+            100,
+            200,
+            400,
+            700,
+        ]
         assert not set(lines["box"]) & set(lines["hybrid"]) and ("one seed" in lines) == shown

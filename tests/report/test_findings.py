@@ -1,4 +1,3 @@
-
 from pvlib_sam3.analysis.effects import Evidence
 from pvlib_sam3.report.findings import findings
 from support.synthetic import make_results
