@@ -21,7 +21,7 @@ from pvlib_sam3.study import Derived, Study
 
 SPLIT = {"train": 40, "validation": 0, "test": 8}
 SCENES = {"sites": 60, "site_px": 224, "seed": 0, "flights": [{"name": "flight", "gsd_m": 0.3}]}
-SPINNING = {"OMP_WAIT_POLICY": "ACTIVE"}
+SPINNING = {"GOMP_SPINCOUNT": "300000"}  # as torch comes
 
 
 def rows(scratch: Path) -> Iterator[Row]:

@@ -17,8 +17,10 @@ if TYPE_CHECKING:
     from pvlib_sam3.segmenting import Found
     from pvlib_sam3.study import load_study
 
-# torch's idle threads would spin, which makes it several times slower beside any other busy program.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# torch's idle threads spin for long, which makes it several times slower beside any other busy program.
+# Sleeping at once would slow it when alone, so they spin briefly.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "600")
 
 __all__ = [
     "Bootstrap",

@@ -12,8 +12,8 @@ notes:
 data:
   name: demo
   tile_px: 128
-  split: {train: 64, validation: 8, test: 48}
-  train_sizes: [16, 64]
+  split: {train: 48, validation: 8, test: 48}
+  train_sizes: [16, 48]
   regimes: [zero_shot, independent, transfer]
 
 selection:
@@ -34,5 +34,5 @@ controls:
 
 automatic:
   recipe: {steps: 60}
-  baseline: {unet: resnet18, steps: 200, learning_rate: 2e-3, encoder_learning_rate: 5e-4}
+  baseline: {unet: resnet18, steps: 150, learning_rate: 2e-3, encoder_learning_rate: 5e-4}
   scene: {source: demo_town}

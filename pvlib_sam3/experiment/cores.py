@@ -1,5 +1,6 @@
 """A CPU's default: runs side by side, a process a core. A step is too small to share among threads."""
 
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
@@ -25,7 +26,8 @@ def processes_for(study: Study, costs: Sequence[int]) -> int:
 def execute(jobs: Sequence[Job], processes: int) -> Iterator[Job]:
     """Yield each job as it finishes. They start in order, but never before their source has finished."""
     threads = str(max(loky.cpu_count() // processes, 1))
-    pool = loky.ProcessPoolExecutor(processes, env={"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads})
+    environment = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+    pool = loky.ProcessPoolExecutor(processes, initializer=_allow_growth, env=environment)
     waiting, unfinished = list(jobs), {job.key for job in jobs}
     running: dict[Future, Job] = {}
     try:
@@ -45,6 +47,11 @@ def execute(jobs: Sequence[Job], processes: int) -> Iterator[Job]:
         ) from error
     finally:
         pool.shutdown(kill_workers=True)
+
+
+def _allow_growth() -> None:
+    """loky would take a loaded model for a memory leak, and start the process again."""
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
 
 
 def execute_job(job: Job, source_is_done: None = None) -> None:

@@ -21,8 +21,8 @@ from pvlib_sam3.results import Results
 
 # The cells alone, with their code folded unless tagged. nbconvert's full pages load scripts from the web.
 _CELLS = """{% extends 'classic/base.html.j2' %}
-{% block codecell %}{% if not cell.metadata.get('tags', []) | select('in', ['parameters', 'injected-parameters'])
-| list %}{{ super() }}{% endif %}{% endblock %}
+{% block codecell %}{% if 'parameters' not in cell.metadata.get('tags', []) | join %}
+{{ super() }}{% endif %}{% endblock %}
 {% block input_group %}<details{{ ' open' if 'unfolded' in cell.metadata.get('tags', []) }}>
 <summary>code</summary>{{ super() }}</details>{% endblock %}
 {% block data_widget_view %}{% endblock %}
