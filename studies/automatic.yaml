@@ -10,6 +10,7 @@ show_imagery: false
 notes:
   - Every Fresno tile holds PV, so precision here overstates precision over a whole area.
   - In the committed report, the automatic model trained on two cores, and the U-Net and the trials on one.
+  - The committed report holds notebook 09, and of the other notebooks only the records and tables of 08.
 
 data:
   name: california

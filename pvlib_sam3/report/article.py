@@ -13,7 +13,7 @@ from pvlib_sam3.report.exhibits import Exhibits, caption, links_to
 from pvlib_sam3.report.explorer import EXPLORER, HIDDEN
 from pvlib_sam3.report.findings import findings
 from pvlib_sam3.report.tables import readable
-from pvlib_sam3.report.text import bullets, inert, listed, markdown_table
+from pvlib_sam3.report.text import bullets, inert, listed, markdown_table, sentence
 from pvlib_sam3.results import Results, read_acquisitions
 
 GUIDE = "00_overview.ipynb"
@@ -33,7 +33,7 @@ def article(results: Results, titles: Mapping[str, str], exhibits: Exhibits) -> 
     judged = not front.read_parts(results.folder).empty
     sections = {
         "Findings": _findings(evidence, exhibits) if evidence else "",
-        "What was run": _what_was_run(results),
+        "What was run": _what_was_run(results) if evidence else "",
         "Scores": _scores(evidence, exhibits) if evidence else "",
         "Beside the paper": _main_figure(results, exhibits),
         "The paper's claims": judged
@@ -45,6 +45,7 @@ def article(results: Results, titles: Mapping[str, str], exhibits: Exhibits) -> 
         "Departures from the paper": front.departures_section(results),
         "Not run": front.not_run_section(results),
         "The notebooks": bullets(f"[{title}]({quote(file)})" for file, title in titles.items())
+        + _other_tables(results, exhibits)
         + "\n\n[study.yaml](study.yaml) holds every setting that bears on a result.",
         "Credit": front.credit_section(results),
     }
@@ -52,11 +53,14 @@ def article(results: Results, titles: Mapping[str, str], exhibits: Exhibits) -> 
     contents = " · ".join(f"[{heading}](#{slug(heading)})" for heading in sections)
     head = [
         f"# {inert(study.title or study.name)}",
-        _question(results),
+        _question(results) if evidence else "",
         front.provenance_section(results),
         contents,
     ]
-    return "\n\n".join([*head, *(f"## {heading}\n\n{text}" for heading, text in sections.items())]) + "\n"
+    return (
+        "\n\n".join([*filter(None, head), *(f"## {heading}\n\n{text}" for heading, text in sections.items())])
+        + "\n"
+    )
 
 
 def slug(heading: str) -> str:
@@ -137,6 +141,15 @@ def _main_figure(results: Results, exhibits: Exhibits) -> str:
         return ""
     text = _caption(front.MAIN_FIGURE.removesuffix(".png"), front.MAIN_CAPTION, exhibits)
     return f"{text}\n\n![The paper's effects beside this study's]({front.MAIN_FIGURE})"
+
+
+def _other_tables(results: Results, exhibits: Exhibits) -> str:
+    """Those that no notebook of the report shows."""
+    names = [f"tables/{path.stem}" for path in sorted(results.folder.glob("tables/*.csv"))]
+    others = [name for name in names if name not in exhibits]
+    return "".join(
+        f"\n\n{caption(name, sentence(name.partition('/')[2].replace('_', ' ')) + '.')}" for name in others
+    )
 
 
 def _caption(name: str, text: str, exhibits: Exhibits) -> str:

@@ -83,7 +83,7 @@ def test_next_leads_through_every_page_and_every_file_is_linked(page, report):
         )
     html = "".join(path.read_text() for path in pages_of(report))
     files = [*report.glob("tables/*"), *report.glob("figures/*")]
-    assert {path.stem for path in files if f'{path.parent.name}/{path.name}"' not in html} == {"models"}
+    assert {path.stem for path in files if f'{path.parent.name}/{path.name}"' not in html} == set()
 
 
 @whole_reports
