@@ -93,9 +93,9 @@ class StockSam2(StockLoop):
         decoder.train().requires_grad_(True)
         decoder.conv_s0.requires_grad_(False)
         decoder.conv_s1.requires_grad_(False)
-        encoder.point_embed.requires_grad_(self.prompt != "text")
-        encoder.not_a_point_embed.requires_grad_(self.prompt != "text")
-        self.model.phrase_projection.requires_grad_(self.prompt in ("text", "hybrid"))
+        encoder.point_embed.requires_grad_(self.prompt not in ("text", "none"))
+        encoder.not_a_point_embed.requires_grad_(self.prompt not in ("text", "none"))
+        self.model.phrase_projection.requires_grad_(self.prompt in ("text", "hybrid", "none"))
 
     def forward(self, tiles: list[Tile]) -> Tensor:
         side = self.settings.input_px
@@ -117,10 +117,10 @@ class StockSam2(StockLoop):
                 points.to(self.device),
                 torch.ones(points.shape[:-1], dtype=torch.int, device=self.device),
             )
-        elif self.prompt != "text" and len(tile.boxes):
+        elif self.prompt in ("box", "hybrid") and len(tile.boxes):
             boxes = self.processor(input_boxes=[tile.boxes.tolist()], **options).input_boxes.to(self.device)
         tokens, dense = self.model.prompt_encoder(points, labels, boxes, None)
-        if self.prompt in ("text", "hybrid"):
+        if self.prompt in ("text", "hybrid", "none"):
             phrase = self.model.phrase_projection(self.sentence)[None, None]
             tokens = (
                 phrase

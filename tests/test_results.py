@@ -31,8 +31,8 @@ def test_runs_table_pools_model_runs(tmp_path):
     assert list(table) == header.split()
     assert not table.duplicated(list(table)[:8]).any()
     assert set(table.prompt) == {"text", "box", "hybrid"}
-    tiles = results.scores.query("dataset == 'pv01' and regime == 'zero_shot'")
-    iou = table.query("dataset == 'pv01' and regime == 'zero_shot'").iou.item()
+    tiles = results.scores.query("dataset == 'pv01' and regime == 'zero_shot' and prompt == 'box'")
+    iou = table.query("dataset == 'pv01' and regime == 'zero_shot' and prompt == 'box'").iou.item()
     assert iou == pytest.approx(tiles.tp.sum() / tiles[["tp", "fp", "fn"]].sum().sum())
 
 

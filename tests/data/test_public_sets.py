@@ -22,7 +22,7 @@ from tests.data.support import MANIFEST, MASK, on_map, photo, prepared, public, 
 def test_an_absent_set_says_how_to_get_it_and_names_no_path(tmp_path, name, folder_exists):
     with pytest.raises(DataAbsent) as error:
         prepared(public(tmp_path, **({name: tmp_path} if folder_exists else {})), name)
-    assert f"folders.{name.replace('oxnard_modesto', 'california')}" in str(error.value)
+    assert f"folders.{name.replace('oxnard_modesto', 'california').removesuffix('_134')}" in str(error.value)
     assert str(tmp_path) not in str(error.value)
 
 

@@ -99,5 +99,5 @@ def test_other_imagery_is_scored_by_the_clean_models():
 
 
 def test_a_control_size_that_is_not_trained_is_named():
-    with pytest.raises(StudyError, match=r"30.*24, 96"):
+    with pytest.raises(StudyError, match=r"30.*16, 48"):
         control_runs(shipped("demo", "controls.n_train=30"), "panels")
