@@ -14,7 +14,7 @@ from pvlib_sam3.errors import DataAbsent
 from pvlib_sam3.experiment import cores
 from pvlib_sam3.experiment.keys import Footing, check_hardware, footing
 from pvlib_sam3.experiment.phrases import kept_phrases
-from pvlib_sam3.experiment.plan import Run, grid_runs, selection_runs
+from pvlib_sam3.experiment.plan import Run, control_runs, grid_runs, selection_runs
 from pvlib_sam3.experiment.runs import Job, bind, collect, cost, is_done, with_sources
 from pvlib_sam3.method import Loss, loss_of
 from pvlib_sam3.recipes import SEED_PHRASE
@@ -101,6 +101,7 @@ def check_study(study: Study) -> list[str]:
         runs = grid_runs(study, design, SEED_PHRASE)
         if design.name not in absent:
             bind(study, runs, Footing("", ""))  # which refuses a transfer source that leaks
+    bind(study, control_runs(study, SEED_PHRASE, list(present)), Footing("", ""))
     tilesets = [tiles for each in (prepare(study, study.data), *present.values()) for tiles in each]
     notes = [
         note for tiles in tilesets if tiles.origin == tiles.acquisition and (note := lacks_intervals(tiles))

@@ -13,7 +13,7 @@ from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.experiment import controls, cores, worker
 from pvlib_sam3.experiment.controls import object_scores
-from pvlib_sam3.experiment.grid import run_grid
+from pvlib_sam3.experiment.grid import check_study, run_grid
 from pvlib_sam3.experiment.keys import Footing
 from pvlib_sam3.experiment.plan import control_runs, grid_runs
 from pvlib_sam3.experiment.runs import bind, collect, read_predictions, with_sources
@@ -153,3 +153,11 @@ def test_errors_are_told_apart_as_missed_false_and_boundary(make_study, monkeypa
     monkeypatch.setattr(controls, "read_predictions", lambda job: dict.fromkeys(job.test, predicted))
     totals = object_scores([replace(job, tiles=tiles)]).groupby("tile")[controls.ERROR_KINDS].sum()
     assert totals.to_numpy().tolist() == [[16, 9, 20]] * len(job.test)
+
+
+@pytest.mark.parametrize(
+    "setting", ["controls.n_train=3", "controls.detector_on=[3]", "controls.boxes=3.json"]
+)
+def test_a_bad_control_is_refused_before_any_training(make_study, setting):
+    with pytest.raises(StudyError, match="3"):
+        check_study(make_study(setting))
