@@ -30,9 +30,9 @@ data:
   reduced:
     0.45m: &small {train_sizes: [50]}
     0.6m: *small
-    0.3m hazy: *small
+    0.3m hazy: &untrained {regimes: []}
     0.6m hazy: *small
-    0.3m blurred: {regimes: []}
+    0.3m blurred: *untrained
 
 selection:
   language_model: HuggingFaceTB/SmolLM2-135M-Instruct
