@@ -96,10 +96,14 @@ def _training(e: Evidence, trained: pd.DataFrame, untrained: pd.DataFrame) -> It
     by_gain = sorted(gains, key=lambda name: -gains[name].estimate)
     helped, hurt = ([name for name in by_gain if gains[name].says("+", "-", "") == sign] for sign in "+-")
     effects = [f"{verb} {listed(names)}" for verb, names in (("helps", helped), ("hurts", hurt)) if names]
+    unclear = [name for name in by_gain if name not in helped + hurt]
+    doubt = f" For {listed(unclear)}, this test cannot tell the change from chance." * bool(
+        effects and unclear
+    )
     moves = (f"{name} from {before[name].value:.2f} to {after[name].value:.2f}" for name in by_gain)
     yield Finding(
         f"Training {', and '.join(effects)}." if effects else "This test cannot tell whether training helps.",
-        f"From the published weights to {trained.n_train.max()} tiles, IoU goes: {'; '.join(moves)}.",
+        f"From the published weights to {trained.n_train.max()} tiles, IoU goes: {'; '.join(moves)}." + doubt,
         ("figures/learning_curves",),
     )
 

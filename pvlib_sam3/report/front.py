@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from pvlib_sam3.analysis.claims import CLAIMS
+from pvlib_sam3.analysis.claims import CLAIMS, PAPER_EFFECTS
 from pvlib_sam3.analysis.estimate import Interval
 from pvlib_sam3.analysis.verdicts import CONTRADICTED, INCONCLUSIVE, NOT_TESTABLE, SUPPORTED, overall
 from pvlib_sam3.recipes import REGIME_LABELS, prompt_label
@@ -127,10 +127,14 @@ def _why(parts: pd.DataFrame) -> str:
     if verdict == NOT_TESTABLE:
         return f"{_untested(first)}."
     lines = [measured(first, in_full=False)]
+    for papers in PAPER_EFFECTS.get(first.claim, ())[:1]:
+        where = "inside" if first.ci_low <= papers <= first.ci_high else "outside"
+        lines.append(f"The paper's {papers:+.2f} lies {where} that interval")
     deciding = parts[parts.verdict == verdict].head(1)
     if first.verdict != verdict and len(deciding):
         lines.append(
-            f"But {measured(deciding.iloc[0], in_full=False, starts=False)}, which {_OUTCOMES[verdict]}"
+            f"But {measured(deciding.iloc[0].drop('native', errors='ignore'), in_full=False, starts=False)}, "
+            f"which {_OUTCOMES[verdict]}"
         )
     made = int((parts.verdict != NOT_TESTABLE).sum())
     if made < len(parts):

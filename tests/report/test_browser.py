@@ -3,6 +3,7 @@
 import re
 
 import nbformat
+import pandas as pd
 import pytest
 
 from pvlib_sam3.results import Results
@@ -49,7 +50,9 @@ def test_the_first_screen_has_the_question_and_a_finding(page, report):
     assert not re.search(r"Parts:|claimed above|folders\.|--set", page.inner_text("body"))
 
 
-@pytest.mark.parametrize("claim", [f"C{number}" for number in range(1, 14)])
+@pytest.mark.parametrize(
+    "claim", pd.read_csv(CALIFORNIA / "tables/claims.csv").query("verdict != 'not testable'").claim
+)
 def test_a_claim_leads_to_its_table_and_figure_and_back(page, claim):
     page.goto((CALIFORNIA / "index.html").as_uri())
     row = page.locator(f"tr:has(#claim-{claim.lower()})")
