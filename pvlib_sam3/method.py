@@ -46,7 +46,7 @@ RELEASED = {
     "experiment.scoring": "7ee7bbb1e8ba2c9b189c9a4f",
     "experiment.training": "1e5f27929d37b3afb6a79cd6",
     "experiment.training:segmentation_loss": "1ecb128513c359a3802ef0f4",
-    "experiment.worker": "b56caad8d85585cbb76ef611",
+    "experiment.worker": "b39be19d1075fec901e4767c",
     "metrics:count_pixels": "4a34aa704878ad9e24c5b2f8",
     "metrics:sort_pixels": "e8ef753a419151edd1bc80ad",
     "models.backbone": "a1254adc128e1fe57a6b8980",

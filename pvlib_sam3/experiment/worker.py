@@ -57,7 +57,9 @@ def execute(job: Job, advance: Callable[[int], object] = int) -> None:
             predictions = [(tile, filled_boxes(tile)) for tile in test]
         else:
             validation = _tiles(job, job.validation * validates(study, run))
-            features = feature_cache(study, job.footing, _tiles(job, job.train) + validation + test)
+            used = _tiles(job, job.train) + validation + test
+            features = feature_cache(study, job.footing, used)
+            features.fill(used)
             if run.condition == DETECTED:
                 test, record["boxes"] = _with_found_boxes(job, test, features)
             head = _starting_head(job, features.backbone)

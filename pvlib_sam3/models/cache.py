@@ -2,6 +2,7 @@
 
 import logging
 import os
+import random
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -46,6 +47,13 @@ class FeatureCache:
         for name in self._in_use:
             with suppress(FileNotFoundError):
                 os.utime(self.folder / name)
+
+    def fill(self, tiles: Iterable[Tile]) -> None:
+        """Encode what is missing, in this process's own order: in a shared one, all would wait for one."""
+        missing = [tile for tile in tiles if not self._path(tile).exists()]
+        for tile in random.Random().sample(missing, len(missing)):
+            if not self._full:
+                self._features(tile)
 
     def __call__(self, tiles: Sequence[Tile]) -> Features:
         return join([self._features(tile) for tile in tiles])

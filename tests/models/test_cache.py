@@ -60,3 +60,13 @@ def test_a_small_cache_keeps_its_limit_and_its_hits(sam3, encoded, tmp_path, cap
         assert len(encoded) == 2
         assert sum(entry.stat().st_size for entry in entries(tmp_path)) <= limit_bytes
     assert "Raise cache_gb" in caplog.text
+
+
+def test_filling_encodes_each_missing_tile_once(sam2, tmp_path, monkeypatch):
+    tiles, cache = [probe_tile(seed, 64) for seed in range(4)], FeatureCache(sam2, "weights", tmp_path, 1)
+    cache(tiles[:1])
+    encode, calls = sam2.encode, []
+    monkeypatch.setattr(sam2, "encode", lambda image: calls.append(image) or encode(image))
+    cache.fill(tiles + tiles)
+    cache(tiles)
+    assert len(calls) == 3
