@@ -5,24 +5,24 @@ notes:
   area.
 - The labels are the published ones of each data set, not a majority vote of three
   annotators.
-- In the committed report, the automatic model trained on two cores, and the U-Net
-  and the trials on one.
+- To fit two CPU cores, the study has fewer training sizes than the paper, and only
+  one on derived and external imagery.
 backbone:
-  name: sam2
+  name: sam2_siglip
   checkpoint: null
   readout: instances
   input_px: null
-  text_encoder: sentence-transformers/all-MiniLM-L6-v2
+  text_encoder: null
   precision: auto
 training:
-  epochs: 5
+  epochs: 25
   batch_size: 2
   learning_rate: 0.0001
   focal_weight: 20.0
   dice_weight: 1.0
   focal_alpha: 0.25
   focal_gamma: 2.0
-  validate_every: null
+  validate_every: 5
 prompts:
 - text
 - box
@@ -42,32 +42,41 @@ data:
   - name: 0.45m
     source: 0.3m
     gsd_m: 0.45
+    blur_m: 0.0
     haze: 0.0
     contrast: 1.0
     gamma: 1.0
   - name: 0.6m
     source: 0.3m
     gsd_m: 0.6
+    blur_m: 0.0
     haze: 0.0
     contrast: 1.0
     gamma: 1.0
   - name: 0.3m hazy
     source: 0.3m
     gsd_m: null
+    blur_m: 0.0
     haze: 0.3
     contrast: 0.8
     gamma: 1.2
   - name: 0.6m hazy
     source: 0.3m
     gsd_m: 0.6
+    blur_m: 0.0
     haze: 0.3
     contrast: 0.8
     gamma: 1.2
+  - name: 0.3m blurred
+    source: 0.3m
+    gsd_m: null
+    blur_m: 0.45
+    haze: 0.0
+    contrast: 1.0
+    gamma: 1.0
   train_sizes:
   - 50
-  - 100
   - 200
-  - 400
   - 700
   seeds:
   - 0
@@ -78,23 +87,28 @@ data:
   - independent
   reduced:
     0.45m:
-      train_sizes: null
-      seeds:
-      - 0
-    0.6m:
-      train_sizes: null
-      seeds:
-      - 0
-    0.3m hazy:
       train_sizes:
-      - 200
-      seeds:
-      - 0
+      - 50
+      seeds: null
+      regimes: null
+    0.6m:
+      train_sizes:
+      - 50
+      seeds: null
+      regimes: null
+    0.3m hazy:
+      train_sizes: null
+      seeds: null
+      regimes: []
     0.6m hazy:
       train_sizes:
-      - 200
-      seeds:
-      - 0
+      - 50
+      seeds: null
+      regimes: null
+    0.3m blurred:
+      train_sizes: null
+      seeds: null
+      regimes: []
   transfer_source: null
 external:
 - name: oxnard_modesto
@@ -108,9 +122,7 @@ external:
   empty_share: 0.0
   derived: []
   train_sizes:
-  - 25
   - 50
-  - 100
   seeds:
   - 0
   - 1
@@ -122,7 +134,7 @@ external:
   - cross_domain
   reduced: {}
   transfer_source: california/0.3m
-- name: pv01
+- name: pv01_134
   split:
     train: 60
     validation: 10
@@ -133,9 +145,7 @@ external:
   empty_share: 0.0
   derived: []
   train_sizes:
-  - 15
   - 30
-  - 60
   seeds:
   - 0
   - 1
@@ -143,7 +153,6 @@ external:
   regimes:
   - zero_shot
   - independent
-  - transfer
   - cross_domain
   reduced: {}
   transfer_source: california/0.3m
@@ -200,7 +209,7 @@ external:
 selection:
   seed_term: solar panels
   paraphrases: null
-  language_model: null
+  language_model: HuggingFaceTB/SmolLM2-135M-Instruct
   wikidata_contact: null
   wikidata_url: https://www.wikidata.org/w/api.php
   candidates: 5
@@ -209,160 +218,31 @@ selection:
     validation: 35
     test: 100
   train_sizes:
+  - 25
   - 50
-  - 100
-  - 150
   seeds:
   - 0
+  - 1
+  - 2
   acquisitions: null
 controls:
+  n_train: 200
+  more_prompts:
+  - none
+  - point
   loosen: 0.25
   shift: 0.25
   missing: 0.25
   spurious: 1
   unrelated_phrase: swimming pool
-automatic:
-  recipe:
-    steps: 3000
-    learning_rate: 0.0004
-    encoder_learning_rate: 0.0001
-    frozen_stages: 2
-    align: true
-    augment: true
-    pv_free_share: 0.15
-    emptied_share: 0.1
-    unet: null
-  baseline:
-    steps: 4700
-    learning_rate: 0.001
-    encoder_learning_rate: 0.0003
-    frozen_stages: 2
-    align: true
-    augment: true
-    pv_free_share: 0.15
-    emptied_share: 0.0
-    unet: resnet50
-  trials:
-    SAM:
-      steps: 200
-      learning_rate: 0.0004
-      encoder_learning_rate: 0.0001
-      frozen_stages: 2
-      align: true
-      augment: true
-      pv_free_share: 0.15
-      emptied_share: 0.3
-      unet: null
-    SAM no label offset:
-      steps: 200
-      learning_rate: 0.0004
-      encoder_learning_rate: 0.0001
-      frozen_stages: 2
-      align: false
-      augment: true
-      pv_free_share: 0.15
-      emptied_share: 0.3
-      unet: null
-    SAM no augmentation:
-      steps: 200
-      learning_rate: 0.0004
-      encoder_learning_rate: 0.0001
-      frozen_stages: 2
-      align: true
-      augment: false
-      pv_free_share: 0.15
-      emptied_share: 0.3
-      unet: null
-    SAM no PV-free crops:
-      steps: 200
-      learning_rate: 0.0004
-      encoder_learning_rate: 0.0001
-      frozen_stages: 2
-      align: true
-      augment: true
-      pv_free_share: 0.0
-      emptied_share: 0.0
-      unet: null
-    SAM whole encoder:
-      steps: 200
-      learning_rate: 0.0004
-      encoder_learning_rate: 0.0001
-      frozen_stages: 0
-      align: true
-      augment: true
-      pv_free_share: 0.15
-      emptied_share: 0.3
-      unet: null
-    SAM frozen encoder:
-      steps: 200
-      learning_rate: 0.0004
-      encoder_learning_rate: 0.0
-      frozen_stages: 2
-      align: true
-      augment: true
-      pv_free_share: 0.15
-      emptied_share: 0.3
-      unet: null
-    SAM in full with no emptied tiles:
-      steps: 3000
-      learning_rate: 0.0004
-      encoder_learning_rate: 0.0001
-      frozen_stages: 2
-      align: true
-      augment: true
-      pv_free_share: 0.15
-      emptied_share: 0.0
-      unet: null
-    SAM in full with more emptied tiles:
-      steps: 3000
-      learning_rate: 0.0004
-      encoder_learning_rate: 0.0001
-      frozen_stages: 2
-      align: true
-      augment: true
-      pv_free_share: 0.15
-      emptied_share: 0.3
-      unet: null
-    U-Net:
-      steps: 660
-      learning_rate: 0.001
-      encoder_learning_rate: 0.0003
-      frozen_stages: 2
-      align: true
-      augment: true
-      pv_free_share: 0.15
-      emptied_share: 0.0
-      unet: resnet18
-    U-Net higher rates:
-      steps: 660
-      learning_rate: 0.003
-      encoder_learning_rate: 0.002
-      frozen_stages: 2
-      align: true
-      augment: true
-      pv_free_share: 0.15
-      emptied_share: 0.0
-      unet: resnet18
-    U-Net ResNet-50:
-      steps: 350
-      learning_rate: 0.001
-      encoder_learning_rate: 0.0003
-      frozen_stages: 2
-      align: true
-      augment: true
-      pv_free_share: 0.15
-      emptied_share: 0.0
-      unet: resnet50
-  unseen: oxnard_modesto
+  equal_steps:
+    prompts:
+    - text
+    as_long_as: 200
   detector_epochs: 15
+  detector_on: null
   boxes: null
-  no_pv:
-    source: south_tyrol
-    path: withheld
-    gsd_m: 0.137
-  scene:
-    source: south_tyrol
-    path: withheld
-    gsd_m: null
+automatic: null
 keep_text_encoder: false
 show_imagery: false
+show_predictions: true
