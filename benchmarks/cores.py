@@ -20,20 +20,14 @@ from pvlib_sam3.recipes import SEED_PHRASE, Recipe
 from pvlib_sam3.study import Derived, Study
 
 SPLIT = {"train": 40, "validation": 0, "test": 8}
-SCENES = {"sites": 60, "site_px": 224, "seed": 0, "flights": [{"name": "flight", "gsd_m": 0.3}]}
+# About two objects a tile, as in the paper.
+SCENES = {"sites": 64, "site_px": 224, "seed": 0, "flights": [{"name": "flight", "gsd_m": 0.13}]}
 SPINNING = {"GOMP_SPINCOUNT": "300000"}  # as torch comes
 
 
 def rows(scratch: Path) -> Iterator[Row]:
     study = _study(scratch)
-    isolated(_step_seconds, study)  # fills the feature cache, which all sides share
-
-    ours_s, peak_gb = isolated(_grid_seconds, study, False)
-    (study.work_dir / "runs").rename(scratch / "runs")
-    with patch.dict("os.environ", SPINNING):
-        yield Row("grid", "cpu", ours_s, isolated(_grid_seconds, study, True)[0], peak_gb)
-
-    alone_s = isolated(_step_seconds, study)[0]
+    alone_s = isolated(_step_seconds, study)[0]  # also fills the feature cache, which all sides share
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
         try:
             beside_s, peak_gb = isolated(_step_seconds, study)
@@ -43,6 +37,11 @@ def rows(scratch: Path) -> Iterator[Row]:
 
     (ours_s, stored_s), peak_gb = isolated(_derive_seconds, study)
     yield Row("derive", "cpu", ours_s, stored_s, peak_gb)
+
+    ours_s, peak_gb = isolated(_grid_seconds, study, False)
+    (study.work_dir / "runs").rename(scratch / "runs")
+    with patch.dict("os.environ", SPINNING):
+        yield Row("grid", "cpu", ours_s, isolated(_grid_seconds, study, True)[0], peak_gb)
 
 
 def _study(scratch: Path) -> Study:
@@ -78,7 +77,7 @@ def _derive_seconds(study: Study) -> tuple[float, float]:
     """Making a coarser and a hazy acquisition and reading each tile once; and the same, stored on the way."""
     source = prepare(study, study.data)[0]
     steps = [
-        Derived(name="coarse", source="flight", gsd_m=0.45),
+        Derived(name="coarse", source="flight", gsd_m=0.195),
         Derived(name="hazy", source="flight", haze=0.3),
     ]
 
