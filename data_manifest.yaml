@@ -249,6 +249,10 @@ checkpoints:
     source: https://huggingface.co/google/siglip-base-patch16-224
     licence: Apache-2.0
     credit: Google
+  timm/resnet18.a1_in1k:
+    source: https://huggingface.co/timm/resnet18.a1_in1k
+    licence: Apache-2.0
+    credit: Ross Wightman, PyTorch Image Models
   HuggingFaceTB/SmolLM2-135M-Instruct:
     source: https://huggingface.co/HuggingFaceTB/SmolLM2-135M-Instruct
     licence: Apache-2.0

@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pvlib_sam3.analysis.bootstrap import Bootstrap
+    from pvlib_sam3.audit.folder import audit_totals, draw_audit
     from pvlib_sam3.data.demo import example
     from pvlib_sam3.drawing import draw
     from pvlib_sam3.errors import StudyError
+    from pvlib_sam3.evaluation import evaluate
     from pvlib_sam3.interface import Model, load
+    from pvlib_sam3.mapping.viewer import explore
     from pvlib_sam3.notebook import open_study
     from pvlib_sam3.report.text import inert
     from pvlib_sam3.report.writer import Report
@@ -29,8 +32,12 @@ __all__ = [
     "Report",
     "Results",
     "StudyError",
+    "audit_totals",
     "draw",
+    "draw_audit",
+    "evaluate",
     "example",
+    "explore",
     "inert",
     "load",
     "load_study",
@@ -44,7 +51,11 @@ _HOMES = {
     "Report": "report.writer",
     "Results": "results",
     "StudyError": "errors",
+    "audit_totals": "audit.folder",
     "draw": "drawing",
+    "draw_audit": "audit.folder",
+    "evaluate": "evaluation",
+    "explore": "mapping.viewer",
     "example": "data.demo",
     "inert": "report.text",
     "load": "interface",

@@ -120,3 +120,10 @@ def build_once(folder: Path, build: Callable[[Path], None]) -> Path:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_new(destination: Path) -> None:
+    """Of a folder that a command is to make."""
+    if destination.exists() and not (destination.is_dir() and not any(destination.iterdir())):
+        raise StudyError(f"{destination} exists, and would be overwritten. Remove it, or name a new folder.")
+    destination.parent.mkdir(parents=True, exist_ok=True)  # before anyone waits for a result with no home

@@ -1,8 +1,9 @@
-"""`load`, and the model that it returns: segment an image, map an area, or score against labels."""
+"""`load`, and the model that it returns: segment, label, adapt, map, or score against labels."""
 
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -12,20 +13,27 @@ from numpy.typing import ArrayLike
 from pvlib_sam3.config import parse
 from pvlib_sam3.data.imagery import Bands
 from pvlib_sam3.data.listing import fingerprint
+from pvlib_sam3.data.mosaic import common_crs, open_sources
 from pvlib_sam3.data.sources import Reading, find_data
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.evaluation import score
+from pvlib_sam3.files import check_new, check_replaceable
+from pvlib_sam3.labelling.outlining import Outliner
+from pvlib_sam3.labelling.prompts import drawn_marks, read_marks
+from pvlib_sam3.labelling.run import label_marks
+from pvlib_sam3.mapping.installations import driver_for, write_installations
 from pvlib_sam3.mapping.network import Network, Options
 from pvlib_sam3.mapping.run import find_installations
-from pvlib_sam3.mapping.saved import probabilities, saved_network
-from pvlib_sam3.models.card import ModelCard, find_model
-from pvlib_sam3.recipes import PROMPTS, SEED_PHRASE, BackboneSettings
+from pvlib_sam3.mapping.saved import model_name, predictor, saved_network
+from pvlib_sam3.models.card import ModelCard, find_model, read_card
+from pvlib_sam3.recipes import ADAPTING_STEPS, PROMPTS, SEED_PHRASE, BackboneSettings
 from pvlib_sam3.segmenting import Found, View, open_picture
-from pvlib_sam3.study import Machine, Study, machine_from
+from pvlib_sam3.study import Automatic, Machine, Study, machine_from
 
 if TYPE_CHECKING:
     import geopandas
 
+    from pvlib_sam3.drawing import Sketch
     from pvlib_sam3.models.backbone import Backbone, Head
 
 _COLUMNS = {"boxes": ("x0", "y0", "x1", "y1"), "points": ("x", "y")}
@@ -37,12 +45,13 @@ def load(
     checkpoint: str | Path | None = None,
     precision: str | None = None,
     phrase: str | None = None,
+    scout: bool = True,
     **settings: Any,
 ) -> "Model":
     """A backbone by its name, a saved model's folder, a run's key, or a study's backbone as published.
 
-    `phrase` is for a backbone that reads text as published. `settings` say where things are and what
-    computes, such as `device` and `work_dir`.
+    `phrase` is for a backbone that reads text as published. Without its `scout`, an automatic model looks
+    through every window. `settings` say where things are and what computes, such as `device`.
     """
     if isinstance(model, Study):
         here = {"device": "auto"} if model.scheduler else {}  # its device is that of the workers
@@ -54,6 +63,7 @@ def load(
     else:
         machine = machine_from(settings)
         card, folder = find_model(str(model), machine.work_dir, phrase=phrase)
+    card = card if scout else card.unscouted
     backbone = asdict(card.over(str(checkpoint or "")).backbone) | (
         {"precision": precision} if precision else {}
     )
@@ -107,6 +117,76 @@ class Model:
             f"{self.card.label}, {' and '.join(prompts)}",
         )
 
+    def label(
+        self,
+        images: str | Path,
+        prompts: "str | Path | Sketch",
+        out: str | Path | None = None,
+        *,
+        gsd_m: float | None = None,
+        crs: str | None = None,
+        bands: Bands | None = None,
+        classes: Sequence[str] = (),
+        class_column: str | None = None,
+        layer: str | None = None,
+    ) -> "geopandas.GeoDataFrame":
+        """A polygon for each box or click on an image or a folder of them, with its area and a doubt score.
+
+        `prompts` is a file, a folder of files that are named after the images, or what `draw` returned.
+        """
+        options = Options(gsd_m, crs, bands)
+        sources = open_sources(Path(images).expanduser(), options.bands, options.crs, self.card.tones)
+        if path := Path(out).expanduser() if out else None:
+            driver_for(path, common_crs(sources))
+            check_replaceable(path, self.machine.work_dir)
+        grids = [source.grid for source in sources]
+        marks = (
+            read_marks(Path(prompts).expanduser(), grids, classes, class_column, layer)
+            if isinstance(prompts, str | Path)
+            else drawn_marks(prompts, grids)
+        )
+        table = label_marks(sources, marks, self.outliner({len(mark.place) for mark in marks}), gsd_m)
+        table.insert(len(table.columns) - 1, "model", self.name)
+        if path:
+            write_installations(table, path, self.machine.work_dir, "labels")
+        return table
+
+    def outliner(self, sizes: Collection[int]) -> Outliner:
+        """For marks of these sizes: 4 numbers for a box, and 2 for a click."""
+        prompts = {
+            len(columns): self._prompt(name, None)
+            for name, columns in _COLUMNS.items()
+            if len(columns) in sizes
+        }
+        return Outliner(self.card, lambda size: self._head(prompts[size], self.card.phrase))
+
+    def adapt(
+        self,
+        data: str | Path | Study,
+        out: str | Path,
+        *,
+        steps: int = ADAPTING_STEPS,
+        **reading: Unpack[Reading],
+    ) -> "Model":
+        """Train an automatic model further on labelled data or a study, into the new folder `out`."""
+        from pvlib_sam3.automatic import lessons, trained
+
+        if not (self.folder and self.card.automatic):
+            raise StudyError(
+                f"{self._name} cannot be adapted. Start from a model that `pvlib-sam3 train` made."
+            )
+        if steps < 1:
+            raise StudyError(f"steps is {steps}. Give 1 or more.")
+        check_new(out := Path(out).expanduser())
+        if isinstance(data, Study):
+            ground = lessons.study_lessons(data, (data.automatic or Automatic()).recipe.spare_ground)
+        else:
+            ground = lessons.data_lessons(
+                find_data(str(data), self.machine, reading), self.card, Path(data).name
+            )
+        trained.continued(self.card, self.folder, ground, steps, self.machine).export(out)
+        return Model(read_card(out), out, self.machine)
+
     def map(
         self,
         raster: str | Path,
@@ -153,6 +233,11 @@ class Model:
             self.card, located, prompt, lambda: self._head(prompt, self.card.phrase), include_trained
         )
         return scores | {"backbone": self.card.label, "prompt": prompt}
+
+    @property
+    def name(self) -> str:
+        """What its outputs record of it."""
+        return model_name(self.card, self.folder, self.machine)
 
     @property
     def prompts(self) -> list[str]:
@@ -205,7 +290,7 @@ class Model:
         network = saved_network(self.card, self.folder, self.machine)
         if self.machine.workers:
             return network
-        return replace(network, load=lambda: partial(probabilities, self._head("text", self.card.phrase)))
+        return replace(network, load=lambda: predictor(self._head("text", self.card.phrase)))
 
     def _prompt(self, marks: str | None, text: str | None) -> str:
         """The prompt that takes these marks and this text."""

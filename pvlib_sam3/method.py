@@ -29,30 +29,35 @@ CONTROLS = (
     "experiment.controls:_spurious_box",
 )
 CLICKS = ("data.objects:object_points",)
-AUTOMATIC = ("automatic.heads", "automatic.adapt")
+AUTOMATIC = ("automatic.heads", "automatic.adapt", "automatic.crops", "automatic.fitting")
+LABELLING = ("labelling.outlining", "mapping.outlines")
 DETECTOR = ("automatic.detector", "automatic.adapt:anneal")
 
 # Digests of the code as released. After an edit that changes no result, put in the new digest, which
 # tests/test_method.py prints, and finished runs stay valid.
 RELEASED = {
-    "automatic.adapt": "5fe302378760c917336ac74e",
+    "automatic.adapt": "8f7809726a778e0c0d7b73a5",
     "automatic.adapt:anneal": "53e00123d0022ad4b4b941e3",
+    "automatic.crops": "a4b8bfbcfd1a781c7d2b1def",
     "automatic.detector": "c20fac94f92bae412a0b801c",
-    "automatic.heads": "f9ace8aa79784d36dcdce446",
+    "automatic.fitting": "2559cf6f9088386588d7bc05",
+    "automatic.heads": "de1bef5d4e887b9806c19bf8",
     "data.objects:object_points": "0a8eee17f1cfb2d86ea0581a",
     "experiment.controls:_spurious_box": "8f2f7d278dc3d9f950b886df",
     "experiment.controls:filled_boxes": "70084955d78c8e136239a060",
     "experiment.controls:spoil": "93b8c051951ad2c5add46a4e",
     "experiment.scoring": "7ee7bbb1e8ba2c9b189c9a4f",
-    "experiment.training": "1e5f27929d37b3afb6a79cd6",
+    "experiment.training": "fb1e0581ba45c23043c66f02",
     "experiment.training:segmentation_loss": "1ecb128513c359a3802ef0f4",
     "experiment.worker": "b39be19d1075fec901e4767c",
+    "labelling.outlining": "49c3ffe55cf91de4147f3301",
+    "mapping.outlines": "c33aa1e584b1fbfeb5e1c3aa",
     "metrics:count_pixels": "4a34aa704878ad9e24c5b2f8",
     "metrics:sort_pixels": "e8ef753a419151edd1bc80ad",
-    "models.backbone": "a1254adc128e1fe57a6b8980",
-    "models.cpu": "b2f6530f9c3b62b13f84b468",
-    "models.sam2": "d4e7461bb992817b72b35102",
-    "models.sam2_siglip": "81679c4ea5c8e405f74c2c87",
+    "models.backbone": "e7499cf6ff15daef3455cf0b",
+    "models.cpu": "95c121f40a157a77e69a6362",
+    "models.sam2": "d70cadb973649b4ca33dff78",
+    "models.sam2_siglip": "4faff062ec4e75f9dbba7368",
     "models.sam3": "627ea2e7cf8c157f58f825cd",
 }
 

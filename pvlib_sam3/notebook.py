@@ -18,6 +18,7 @@ from pvlib_sam3.experiment.grid import external_sets
 from pvlib_sam3.experiment.runs import Job, collect
 from pvlib_sam3.files import key_of, write_json
 from pvlib_sam3.method import Loss, loss_of
+from pvlib_sam3.recipes import SCOUT_WEIGHTS
 from pvlib_sam3.report.writer import Report
 from pvlib_sam3.results import (
     Results,
@@ -148,6 +149,7 @@ def _credits(study: Study) -> dict[str, dict[str, str]]:
     imagery = (study.automatic.no_pv, study.automatic.scene) if study.automatic else ()
     names = [design.name for design in study.designs] + [each.source for each in imagery if each]
     models = [backbone.source, backbone.text_source, study.selection and study.selection.language_model]
+    models += [SCOUT_WEIGHTS] if study.automatic and study.automatic.recipe.scout else []
     entries = {name: (manifest.entry(name).display_name(name), manifest.entry(name)) for name in names}
     known = {
         name: (name, manifest.checkpoints[name]) for name in models if name and name in manifest.checkpoints

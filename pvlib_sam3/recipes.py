@@ -4,8 +4,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 SEED_PHRASE = "solar panels"
+ADAPTING_STEPS = 200
+SCOUT_WEIGHTS = "timm/resnet18.a1_in1k"
 FILLED_BOXES = "filled_boxes"  # stands where a prompt would, for the true boxes filled in with no model
-_METHOD_LABELS = {FILLED_BOXES: "filled boxes (no model)", "automatic": "automatic model", "unet": "U-Net"}
+LABEL_SOURCES = {"from_outlines": "drawn outlines", "from_boxes": "boxes", "from_points": "clicks"}
+_METHOD_LABELS = {
+    FILLED_BOXES: "filled boxes (no model)",
+    "automatic": "automatic model",
+    "unscouted": "automatic model with no scout",
+    "unet": "U-Net",
+} | {name: f"trained on {source}" for name, source in LABEL_SOURCES.items()}
 METRIC_LABELS = {"precision": "precision", "recall": "recall", "f1": "F1", "iou": "IoU"}
 REGIME_LABELS = {
     "zero_shot": "zero-shot",
@@ -198,19 +206,46 @@ class Adaptation:
     frozen_stages: int = 2  # the first of the four stages of SAM 2.1's encoder
     align: bool = True  # learn how far the labels sit off the imagery
     augment: bool = True  # rotation, scale and colour; flips and crops are always on
-    pv_free_share: float = 0.15  # of the small crops
+    pv_free_share: float = 0.1  # of the small crops
+    mined_share: float = 0.2  # of the small crops, around what the scout mistakes for PV
     emptied_share: float = 0.1  # of the whole tiles, whose PV is covered over
+    averaged_share: float = 0.5  # of the steps, the last, whose weights are averaged
+    spare_ground: bool = True  # also learn from the tiles that the split leaves over, with PV or without
+    scout: bool = True  # a small network picks the places that are worth the model's look
+    scout_steps: int | None = None  # by default as many as the model's
     unet: str | None = None  # a timm encoder, such as resnet18: train a U-Net on it instead of SAM
 
     def __post_init__(self) -> None:
-        if min(self.steps, self.learning_rate) <= 0 or self.encoder_learning_rate < 0:
+        if min(self.steps, self.scout_steps or 1, self.learning_rate) <= 0 or self.encoder_learning_rate < 0:
             raise ValueError(
                 "steps and learning_rate must be above zero, and encoder_learning_rate not below"
             )
         if not 0 <= self.frozen_stages <= 3:
             raise ValueError("frozen_stages must be from 0 to 3")
-        if not all(0 <= share < 1 for share in (self.pv_free_share, self.emptied_share)):
-            raise ValueError("pv_free_share and emptied_share must be at least 0 and below 1")
+        shares = (self.pv_free_share, self.mined_share, self.emptied_share, self.averaged_share)
+        if not all(0 <= share < 1 for share in shares):
+            raise ValueError("each share must be at least 0 and below 1")
+
+    def label(self, backbone: BackboneSettings) -> str:
+        """What tables and figures call the model that it makes in a study on that backbone."""
+        return f"U-Net ({self.unet})" if self.unet else backbone.without_language.label
+
+    def for_scout(self) -> "Adaptation":
+        return Adaptation(
+            self.scout_steps or self.steps,
+            1e-3,
+            5e-4,
+            align=False,
+            pv_free_share=0.3,
+            mined_share=0,
+            averaged_share=0,
+        )
+
+    def continued(self) -> "Adaptation":
+        """For a model that is already trained: half the rates."""
+        return replace(
+            self, learning_rate=self.learning_rate / 2, encoder_learning_rate=self.encoder_learning_rate / 2
+        )
 
 
 def reads_text(prompt: str) -> bool:

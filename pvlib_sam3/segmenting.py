@@ -20,9 +20,9 @@ from pvlib_sam3.data.mosaic import open_sources, read_mosaic, resample
 from pvlib_sam3.data.objects import label_objects
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.mapping.canvas import canvas_grid
-from pvlib_sam3.mapping.chunks import spans
 from pvlib_sam3.mapping.installations import THRESHOLD, trace
-from pvlib_sam3.mapping.network import DEFAULTS
+from pvlib_sam3.mapping.saved import predictor
+from pvlib_sam3.mapping.windows import default_overlap, scan_image, spans
 from pvlib_sam3.models.card import ModelCard
 
 if TYPE_CHECKING:
@@ -82,6 +82,7 @@ class View:
             self.grid, _ = canvas_grid([picture.grid], card.gsd_m, picture.gsd_m)
             self.pixels, _ = resample(self._read, picture.grid, self.grid)
         self.to_view = ~self.grid.transform @ picture.grid.transform
+        self.is_automatic = card.automatic is not None
         self.longest_px = max(self.pixels.shape[:2])
         self.side_px = self.longest_px if not card.gsd_m and self.longest_px <= WHOLE_PX else card.tile_px
         self._features: dict[Square, Features] = {}
@@ -92,6 +93,8 @@ class View:
         if marks is not None and len(marks):
             moved = np.column_stack(self.to_view @ tuple(marks.reshape(-1, 2).T)).reshape(marks.shape)
             self._add_marked(found, head, moved, self.side_px)
+        elif self.is_automatic:  # its encoder is its own, so there are no encodings to keep
+            found = scan_image(self.pixels, self.side_px, predictor(head))
         elif not head.kind.needs_marks:
             self._add_unmarked(found, head)
         if not np.isfinite(found).all():
@@ -108,9 +111,7 @@ class View:
     def _add_unmarked(self, found: np.ndarray, head: "Head") -> None:
         """As in `map`, each pixel comes from the window in which it lies deepest."""
         side = self.side_px
-        for y, x in product(
-            *(spans(size, side, min(DEFAULTS.overlap_px, side // 2)) for size in found.shape)
-        ):
+        for y, x in product(*(spans(size, side, default_overlap(side)) for size in found.shape)):
             if self.pixels[y.core, x.core].any():
                 answer = self._answer(head, (x.start, y.start, side), np.empty((0, 4), np.float32))
                 found[y.core, x.core] = answer[y.core_in_window, x.core_in_window]

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,7 +18,15 @@ from pydantic import (
 )
 
 from pvlib_sam3.config import Name, Section, apply_override, parse, read_yaml
-from pvlib_sam3.recipes import PAPER_PROMPTS, SEED_PHRASE, Adaptation, BackboneSettings, Prompt, Recipe
+from pvlib_sam3.recipes import (
+    LABEL_SOURCES,
+    PAPER_PROMPTS,
+    SEED_PHRASE,
+    Adaptation,
+    BackboneSettings,
+    Prompt,
+    Recipe,
+)
 
 Regime = Literal["zero_shot", "independent", "transfer", "cross_domain"]
 Sizes = Annotated[list[PositiveInt], Field(min_length=1), AfterValidator(lambda sizes: sorted(set(sizes)))]
@@ -148,9 +156,19 @@ class Automatic(Section):
     recipe: Adaptation = Adaptation()
     baseline: Adaptation | None = None  # a U-Net's recipe
     trials: dict[Name, Adaptation] = Field(default_factory=dict)  # scored on validation tiles only
+    label_cost: Adaptation | None = None  # trained on drawn outlines, on labels from boxes, and from clicks
+    inventory: bool = False  # run notebook 10, from boxes to an audited total, on a generated village
     unseen: Name | None = None  # an external set, all of it validation for unseen ground
     no_pv: Imagery | None = None  # for counting false alarms
     scene: Imagery | None = None
+
+    @property
+    def recipes(self) -> dict[str, Adaptation]:
+        """Each method's, by its name in the records or among the trials."""
+        named = {"automatic": self.recipe, "unscouted": self.recipe, "unet": self.baseline}
+        named |= dict.fromkeys(LABEL_SOURCES, self.label_cost)
+        named |= {f"trial: {name}": recipe for name, recipe in self.trials.items()}
+        return {name: recipe for name, recipe in named.items() if recipe}
 
 
 class Machine(Section):
@@ -234,6 +252,14 @@ class Study(Machine):
 
     def design(self, name: str) -> Design:
         return next(design for design in self.designs if design.name == name)
+
+    def models_of(self, methods: Iterable[str]) -> str:
+        """The models behind these prompts and automatic methods, as a table or figure names them."""
+        recipes = self.automatic.recipes if self.automatic else {}
+        labels = {
+            recipes[name].label(self.backbone) if name in recipes else self.backbone.label for name in methods
+        }
+        return "; ".join(sorted(labels))
 
     def public_yaml(self) -> str:
         """The study as a report shows it: every setting that bears on a result."""

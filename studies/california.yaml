@@ -1,5 +1,6 @@
 # The study on public imagery, with SAM 2.1 and SigLIP standing in for SAM3. Point it at the data with
-#   pvlib-sam3 run studies/california.yaml --set folders.california=DIR --set folders.pv01=DIR
+#   pvlib-sam3 run studies/california.yaml --set folders.california=DIR --set folders.pv01=DIR \
+#     --set folders.south_tyrol=DIR
 name: california_illustrated  # its report holds the imagery, so it stays apart from the committed one
 title: Text, box and hybrid prompts on Fresno rooftops
 manifest: ../data_manifest.yaml
@@ -12,6 +13,8 @@ notes:
   - Every Fresno tile holds PV, so precision here overstates precision over a whole area.
   - The labels are the published ones of each data set, not a majority vote of three annotators.
   - To fit two CPU cores, the study has fewer training sizes than the paper, and only one on derived and external imagery.
+  - In notebooks 08 and 09, the automatic models and the labels from boxes and clicks use SAM 2.1 without SigLIP.
+  - In the committed report, the full automatic model and the U-Net each had one core, and the short trials shared one.
 
 data:
   name: california
@@ -59,3 +62,17 @@ external:
     transfer_source: california/0.3m
   - name: queens
   - name: bdappv
+
+automatic:
+  # The U-Net has the automatic model's tiles, scout and negatives, and steps that take as long on one core.
+  # It did better on validation ground with no averaging.
+  baseline: &unet
+    {unet: resnet50, steps: 4800, scout_steps: 3000, learning_rate: 1e-3, encoder_learning_rate: 3e-4, averaged_share: 0}
+  trials:
+    short with no hard negatives: {steps: 600, scout_steps: 3000, mined_share: 0}
+    short: {steps: 600, scout_steps: 3000}
+    with no averaging: {averaged_share: 0}
+    U-Net with averaging: {<<: *unet, averaged_share: 0.5}
+  label_cost: {steps: 1000, scout: false, spare_ground: false}
+  unseen: oxnard_modesto
+  no_pv: {source: south_tyrol, path: no_pv, gsd_m: 0.137}

@@ -36,3 +36,4 @@ automatic:
   recipe: {steps: 60}
   baseline: {unet: resnet18, steps: 150, learning_rate: 2e-3, encoder_learning_rate: 5e-4}
   scene: {source: demo_town}
+  inventory: true

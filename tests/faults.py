@@ -25,11 +25,10 @@ def grid(study):
 
 
 def automatic_model(study):
-    from pvlib_sam3.automatic import adapt
-    from pvlib_sam3.automatic.trained import train_automatic
+    from pvlib_sam3.automatic import adapt, trained
 
-    adapt.STEPS_PER_EPOCH = 2
-    train_automatic(study, study.automatic.recipe)
+    adapt.STEPS_PER_EPOCH, trained.MIN_SCOUT_TILES, trained.MIN_SCOUT_STEPS = 2, 0, 0
+    trained.train_automatic(study, study.automatic.recipe)
 
 
 def start(study, stage=None, point=0, fault=None, work=grid):

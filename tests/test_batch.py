@@ -64,7 +64,8 @@ def hidden(tmp_path_factory):
     """The demo on SAM 2.1, with imagery hidden."""
     automatic = (
         "automatic={recipe: {steps: 2}, baseline: {unet: resnet18, steps: 2}, trials: {short: {steps: 1}}, "
-        "unseen: town, scene: {source: town}}"
+        "label_cost: {steps: 1, scout: false, spare_ground: false}, unseen: town, scene: {source: town}, "
+        "no_pv: {source: town}, inventory: true}"
     )
     external = f"external=[{TOWN}transfer_source: demo/early}}]"
     return scaled_down(

@@ -10,6 +10,7 @@ from affine import Affine
 from rasterio.features import rasterize
 
 from pvlib_sam3.errors import StudyError
+from pvlib_sam3.evaluation import evaluate
 from pvlib_sam3.interface import Model
 from pvlib_sam3.models.backbone import Head
 from pvlib_sam3.models.card import ModelCard
@@ -86,3 +87,17 @@ def test_a_trained_model_takes_only_its_own_prompt(tmp_path):
     ):
         with pytest.raises(StudyError, match=cause):
             model(tmp_path, replace(CARD, prompt=prompt)).segment(image, **given)
+
+
+def test_objects_are_matched_whole_across_tiles_for_a_model_and_for_its_map(tmp_path):
+    image, loaded = write(tmp_path / "a.tif", picture(MASK)), model(tmp_path)
+    true = panels((20, 20, 30, 30), (59, 60, 69, 70), (100, 10, 120, 20), (5, 100, 15, 110), shape=MASK.shape)
+    labels = write(tmp_path / "m.tif", true[None].astype("uint8"))
+    loaded.map(image, tmp_path / "found.parquet")
+    for scores in (
+        loaded.evaluate(image, labels=labels),
+        evaluate(tmp_path / "found.parquet", image, labels=labels),
+    ):
+        assert [
+            scores[name] for name in ("object_precision", "object_recall", "area_bias", "iou")
+        ] == pytest.approx([2 / 3, 2 / 4, -0.4, 2 / 6])

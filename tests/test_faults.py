@@ -69,14 +69,13 @@ def test_a_killed_automatic_training_resumes_to_the_same_model(tmp_path, tiny_ch
         tiny_study(tmp_path / name, tiny_checkpoint, *SETTINGS, "automatic.recipe.steps=8") for name in "ab"
     )
     assert finish(start(whole, work=automatic_model)) == 0
-    for point, fault, exit_code in (6, "kill", -9), (2, "full_disk", REFUSED), (4, "kill", -9):
+    # The first two stop the scout's training, and the last the model's.
+    for point, fault, exit_code in (6, "kill", -9), (2, "full_disk", REFUSED), (22, "kill", -9):
         assert finish(start(broken, "training", point, fault, automatic_model)) == exit_code
     assert finish(start(broken, work=automatic_model)) == 0
 
-    (first,), (second,) = (
-        study.work_dir.glob("automatic/*/weights.safetensors") for study in (whole, broken)
-    )
-    assert first.read_bytes() == second.read_bytes()
+    (first,), (second,) = (study.work_dir.glob("automatic/*/model.json") for study in (whole, broken))
+    assert len({card.with_name("weights.safetensors").read_bytes() for card in (first, second)}) == 1
     assert points_passed(broken)["steps"] < 8
 
 

@@ -37,6 +37,7 @@ def test_the_released_digests_are_those_of_this_code():
         method.CLICKS,
         method.AUTOMATIC,
         method.DETECTOR,
+        method.LABELLING,
     )
     models = [method.model_code(BackboneSettings(name)) for name in BACKBONES]
     now = {part: method.digest(part) for parts in (*kinds, *models, [method.LOSS]) for part in parts}

@@ -2,143 +2,149 @@
 
 import json
 import shutil
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pvlib_sam3 import method
+from pvlib_sam3.automatic.lessons import Lessons, study_lessons
 from pvlib_sam3.data.prepare import prepare
 from pvlib_sam3.data.tileset import TileSet
-from pvlib_sam3.errors import CheckpointAbsent, StudyError
-from pvlib_sam3.experiment.grid import progress_bar
-from pvlib_sam3.experiment.keys import backbone_identity, check_hardware
-from pvlib_sam3.experiment.runs import Job, remembered_masks
-from pvlib_sam3.files import atomic_folder, key_of, work_once, write_json
+from pvlib_sam3.experiment.keys import check_hardware
+from pvlib_sam3.experiment.runs import remembered_masks
+from pvlib_sam3.files import atomic_folder, check_new, key_of, work_once
+from pvlib_sam3.mapping.installations import THRESHOLD
+from pvlib_sam3.mapping.saved import predictor
+from pvlib_sam3.mapping.tasks import FORMAT
+from pvlib_sam3.mapping.windows import scan_image
 from pvlib_sam3.models.card import MODEL_FILES, ModelCard, read_card, write_card
-from pvlib_sam3.models.checkpoints import fingerprint, fingerprints
+from pvlib_sam3.models.checkpoints import digest, fingerprint
 from pvlib_sam3.recipes import SEED_PHRASE, Adaptation
-from pvlib_sam3.study import Study
+from pvlib_sam3.study import Machine, Study
 from pvlib_sam3.tile import Tile
 
-SEED = 0
+# A scout that has learned less would hide what the model can find, so there is then none.
+MIN_SCOUT_TILES, MIN_SCOUT_STEPS = 200, 1000
 
 
 def training_tiles(study: Study) -> TileSet:
     return prepare(study, study.data)[0]
 
 
-def train_automatic(study: Study, recipe: Adaptation) -> Path:
-    """The folder of the model that `recipe` makes. A killed training goes on from its last checkpoint."""
-    study = _here(study)
-    phrase = _phrase(study, recipe)
-    code = (*method.AUTOMATIC, *(() if recipe.unet else method.model_code(study.backbone)))
-    settings = [asdict(recipe), *[phrase] * (phrase != SEED_PHRASE)]
-    folder = _folder(study, code, settings, on_backbone=not recipe.unet)
-    with work_once(folder, lambda: (folder / "model.json").exists()) as to_do:
-        if to_do:
-            _train(study, recipe, folder)
-    return folder
+@dataclass(frozen=True)
+class Course:
+    """All that decides an automatic model."""
+
+    card: ModelCard
+    lessons: Lessons
+    machine: Machine
+    base: Path | None = None  # the saved model that it starts from
+
+    def train(self) -> Path:
+        """The model's folder. It is trained once, and a killed training goes on from its last checkpoint."""
+        card, recipe = self.card, self.card.automatic
+        assert recipe
+        code = () if recipe.unet else method.model_code(card.backbone)
+        backbone = card.backbone
+        basis = [card.fingerprint, backbone.name, backbone.readout, backbone.input_px, card.phrase]
+        folder = self._folder(recipe, code, None if recipe.unet else basis)
+        with work_once(folder, (folder / "model.json").exists) as to_do:
+            if to_do:
+                from pvlib_sam3.automatic.fitting import fit_model  # imports torch
+
+                fit_model(card, self.lessons.tiles, self.machine, self.base, self._scout(recipe), folder)
+        return folder
+
+    def export(self, destination: Path) -> None:
+        """Train, and write the model into a new folder: whole, or not at all."""
+        check_new(destination)
+        folder = self.train()
+        with atomic_folder(destination.resolve()) as partial:
+            shutil.copyfile(folder / MODEL_FILES[0], partial / MODEL_FILES[0])
+            write_card(partial, self.card)
+
+    def _scout(self, recipe: Adaptation) -> Path | None:
+        """Models of one length on one ground share a scout, and so their hard negatives."""
+        from pvlib_sam3.automatic.fitting import fit_scout
+
+        if not recipe.scout:
+            return None
+        own = recipe.for_scout()
+        folder = self._folder(own, (), "scout")
+        with work_once(folder, (folder / MODEL_FILES[0]).exists) as to_do:
+            if to_do:
+                fit_scout(self.card, own, self.lessons.tiles, self.machine, self.base, folder)
+        return folder
+
+    def _folder(self, recipe: Adaptation, code: Sequence[str], basis: Any) -> Path:
+        version = method.method_of(*method.AUTOMATIC, *code, *method.TRAINING, *method.SCORING)
+        _, precision = self.machine.hardware(self.card.backbone.precision)
+        start = self.base and digest(self.base / MODEL_FILES[0], self.machine.work_dir)
+        key = key_of(
+            version, [asdict(recipe), basis, self.card.tile_px, precision], [self.lessons.key, start]
+        )
+        return self.machine.work_dir / "automatic" / key
+
+
+def course(study: Study, recipe: Adaptation, lessons: Lessons) -> Course:
+    """A new model. It trains in this process, whichever workers run the grid, and reads no phrase."""
+    study = study.model_copy(update={"workers": None, "backbone": study.backbone.without_language})
+    check_hardware(study, trains=not recipe.unet)
+    if lessons.with_pv < MIN_SCOUT_TILES or recipe.for_scout().steps < MIN_SCOUT_STEPS:
+        recipe = replace(recipe, scout=False)
+    asked = study.phrase or (study.selection and study.selection.seed_term)
+    card = ModelCard(
+        backbone=study.backbone,
+        fingerprint=None if recipe.unet else fingerprint(study.backbone, study.work_dir),
+        prompt="text",
+        phrase=asked if asked and not recipe.unet else SEED_PHRASE,
+        tile_px=len(lessons.tiles[0].mask),
+        gsd_m=lessons.gsd_m,
+        stretch=lessons.stretch,
+        automatic=recipe,
+        trained_on=lessons.description,
+        seen_pixels=lessons.seen_pixels,
+        seen_ground=lessons.seen_ground,
+    )
+    return Course(card, lessons, study)
+
+
+def continued(base: ModelCard, folder: Path, lessons: Lessons, steps: int, machine: Machine) -> Course:
+    """The automatic model in `folder`, adapted to new ground at the resolution that it knows."""
+    assert base.automatic and base.gsd_m
+    card = replace(
+        base,
+        automatic=replace(base.automatic, steps=steps, scout_steps=None),
+        stretch=lessons.stretch or base.stretch,
+        trained_on=f"{base.trained_on}; then {lessons.description}",
+        seen_pixels=sorted({*base.seen_pixels, *lessons.seen_pixels}),
+        seen_ground=base.seen_ground + lessons.seen_ground,
+    )
+    return Course(card, lessons.at(base.gsd_m), machine.model_copy(update={"workers": None}), folder)
+
+
+def train_automatic(study: Study, recipe: Adaptation, lessons: Lessons | None = None) -> Path:
+    """The folder of the model that `recipe` makes of the study's ground, or of `lessons`."""
+    return course(study, recipe, lessons or study_lessons(study, recipe.spare_ground)).train()
 
 
 def training_seconds(folder: Path) -> float:
     return json.loads((folder / "history.json").read_bytes())["seconds"]
 
 
-def predictions(study: Study, folder: Path, tiles: list[Tile]) -> np.ndarray:
-    """(N, H, W) bool masks of the automatic model in `folder`."""
+def predictions(study: Study, folder: Path, tiles: list[Tile], scout: bool = True) -> np.ndarray:
+    """(N, H, W) bool masks of the automatic model in `folder`, as `map` makes them."""
 
     def compute() -> list[np.ndarray]:
-        from pvlib_sam3.experiment.scoring import predict
         from pvlib_sam3.models.loading import load_head
 
         card = read_card(folder).over(study.backbone.checkpoint)
-        head = load_head(card, folder, study.work_dir, study.device)
-        return [mask for _, mask in predict(head, tiles, head.live)]
+        predict = predictor(
+            load_head(card if scout else card.unscouted, folder, study.work_dir, study.device)
+        )
+        return [scan_image(tile.image, card.tile_px, predict) > THRESHOLD for tile in tiles]
 
-    return remembered_masks(folder, [tile.pixel_digest for tile in tiles], compute)
-
-
-def export(study: Study, recipe: Adaptation, destination: Path) -> None:
-    """Train, and write the model into a new folder: whole, or not at all."""
-    if destination.exists() and not (destination.is_dir() and not any(destination.iterdir())):
-        raise StudyError(f"{destination} exists, and would be overwritten. Remove it, or name a new folder.")
-    destination.parent.mkdir(parents=True, exist_ok=True)  # before anyone waits for a model with no home
-    folder = train_automatic(study, recipe)
-    with atomic_folder(destination.resolve()) as partial:
-        shutil.copyfile(folder / MODEL_FILES[0], partial / MODEL_FILES[0])
-        write_card(partial, _card(_here(study), recipe))
-
-
-def _folder(study: Study, code: Sequence[str], settings: list[Any], on_backbone: bool = True) -> Path:
-    """Where the thing that `settings` describe is kept, if `code` trains it on the study's training tiles."""
-    table, home = training_tiles(study).table, study.work_dir / "automatic"
-    version = method.method_of(*code, *method.TRAINING, *method.SCORING)
-    digests = list(table.digest[table.split == "train"])
-    # Stored folders are keyed by the precision as typed, and every tokenizer file.
-    with suppress(CheckpointAbsent):
-        weights = fingerprints(study.backbone, study.work_dir, download=False)[1]
-        typed = backbone_identity(study, weights, study.backbone.precision)
-        if (stored := home / key_of(version, typed, digests, *settings)).joinpath(MODEL_FILES[0]).exists():
-            return stored
-    weights = fingerprint(study.backbone, study.work_dir) if on_backbone else ""
-    precision = study.hardware(study.backbone.precision)[1]
-    basis = backbone_identity(study, weights, precision) if on_backbone else precision
-    return home / key_of(version, basis, digests, *settings)
-
-
-def _here(study: Study) -> Study:
-    """These models train in this process, whichever workers run the grid, and read no phrase."""
-    return study.model_copy(update={"workers": None, "backbone": study.backbone.without_language})
-
-
-def _phrase(study: Study, recipe: Adaptation) -> str:
-    asked = study.phrase or (study.selection and study.selection.seed_term)
-    return asked if asked and not recipe.unet else SEED_PHRASE
-
-
-def _card(study: Study, recipe: Adaptation) -> ModelCard:
-    tiles = training_tiles(study)
-    names = tiles.names("train")
-    weights = None if recipe.unet else fingerprint(study.backbone, study.work_dir)
-    return ModelCard(
-        *(study.backbone, weights, "text", _phrase(study, recipe), tiles.tile_px, tiles.gsd_m, tiles.stretch),
-        *(recipe, f"{len(names)} tiles of {tiles.label}, acquisition {tiles.acquisition}"),
-        *tiles.seen(names, study.show_imagery),
-    )
-
-
-def _train(study: Study, recipe: Adaptation, folder: Path) -> None:
-    import torch
-
-    from pvlib_sam3.automatic.adapt import Adapter
-    from pvlib_sam3.models.loading import automatic_head, save_model
-
-    check_hardware(study, trains=not recipe.unet)
-    card, tiles = _card(study, recipe), training_tiles(study).read_split("train")
-    torch.manual_seed(SEED)
-    head = automatic_head(card, recipe, study.work_dir, study.device)
-    trainer = Adapter(
-        head, recipe, whole_tiles_only=bool(study.backbone.family.fixed_features) and not recipe.unet
-    )
-    with progress_bar(recipe.steps, "training") as bar:
-        history = trainer.fit(tiles, head.live, SEED, folder, advance=lambda _: bar.update())
-    write_json(folder / "history.json", history)
-    save_model(folder, card, head.weights())
-
-
-def prompted_predictions(job: Job, tiles: list[Tile], boxes: Mapping[str, np.ndarray]) -> np.ndarray:
-    """(N, H, W) bool masks of a finished job's model, given `boxes` in place of each tile's own."""
-    prompted = [replace(tile, boxes=boxes[tile.name]) for tile in tiles]
-
-    def compute() -> list[np.ndarray]:
-        from pvlib_sam3.experiment.scoring import predict
-        from pvlib_sam3.experiment.worker import feature_cache, trained_head
-
-        features = feature_cache(job.study, job.footing, prompted)
-        return [mask for _, mask in predict(trained_head(job, features.backbone), prompted, features)]
-
-    return remembered_masks(job.folder, [tile.digest for tile in prompted], compute)
+    return remembered_masks(folder, [f"{FORMAT} {scout}", *(tile.pixel_digest for tile in tiles)], compute)

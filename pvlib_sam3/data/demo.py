@@ -163,9 +163,10 @@ def generate(name: str, scenes: Scenes, work_dir: Path) -> tuple[Path, list[Acqu
     ]
 
 
-def example() -> tuple[Path, Path]:
-    """A generated orthophoto of 256 px to try things on, and a file of its labels."""
-    scenes = Scenes(sites=1, array_m2=12, seed=3, flights=[Flight(name="example", gsd_m=0.15)])
+def example(village: bool = False) -> tuple[Path, Path]:
+    """A generated orthophoto to try things on, and a file of its labels: four houses, or a village."""
+    flights = [Flight(name="example", gsd_m=0.15)]
+    scenes = Scenes(sites=1, array_m2=12, seed=3, flights=flights, site_px=1600 if village else 256)
     folder = generate("example", scenes, Machine().work_dir)[0] / "example"
     return folder / "images" / "site000.tif", folder / _label_file(0)
 

@@ -14,6 +14,7 @@ from pvlib_sam3.data.manifest import Acquisition
 from pvlib_sam3.errors import StudyError
 
 RASTER_SUFFIXES = {".tif", ".tiff", ".vrt", ".jp2", ".png", ".jpg", ".jpeg", ".bmp"}
+PARQUET_SUFFIXES = {".parquet", ".geoparquet"}
 VECTOR_SUFFIXES = {".gpkg", ".shp", ".zip", ".geojson"}
 LABEL_SUFFIXES = RASTER_SUFFIXES | VECTOR_SUFFIXES | {".json", ".txt"}
 STEM = "{stem}"

@@ -1,6 +1,7 @@
 """The installations in a mask, and matching found ones to true ones."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from scipy.sparse.csgraph import connected_components
 from pvlib_sam3.tile import Tile
 
 MIN_IOU = 0.5
+
+Place = Callable[[np.ndarray, np.ndarray], Any]
 
 
 def label_objects(mask: np.ndarray) -> tuple[np.ndarray, int]:
@@ -62,8 +65,11 @@ class ObjectCounter:
         self._parts = 0
         self._rim: dict[tuple[Hashable, int, int], int] = {}  # PV pixels on an edge, and their part
 
-    def add(self, tile: Tile, ground: Hashable, place: Callable[[np.ndarray, np.ndarray], Any]) -> None:
-        """`place` turns the tile's x and y into pixel coordinates that all tiles of `ground` share."""
+    def add(self, tile: Tile, ground: Hashable, place: Place) -> np.ndarray:
+        """`place` turns the tile's x and y into pixel coordinates that all tiles of `ground` share.
+
+        Returns each pixel's part, numbered from 0 over all tiles. It means nothing off the mask.
+        """
         labels, count = label_objects(tile.mask)
         if count:
             rows, columns = np.nonzero(tile.mask & ~ndimage.minimum_filter(tile.valid, 3, mode="constant"))
@@ -71,35 +77,70 @@ class ObjectCounter:
             for (x, y), part in zip(placed, labels[rows, columns].tolist(), strict=True):
                 self._rim[ground, y, x] = self._parts + part - 1
         self._parts += count
+        return labels + (self._parts - count - 1)
 
     def count(self) -> int:
+        return len(set(self.owners()))
+
+    def owners(self) -> np.ndarray:
+        """The object that each part belongs to."""
         links = {
             (part, self._rim[neighbour])
             for (ground, y, x), part in self._rim.items()
             for neighbour in ((ground, y, x + 1), *((ground, y + 1, x + step) for step in (-1, 0, 1)))
             if neighbour in self._rim
         }
-        return len(set(linked_groups(self._parts, np.array(list(links), int).reshape(-1, 2))))
+        return linked_groups(self._parts, np.array(list(links), int).reshape(-1, 2))
+
+
+class ObjectMatcher:
+    """Matches found objects to true ones at `MIN_IOU`, each whole however tiles cut it."""
+
+    def __init__(self) -> None:
+        self._true, self._found = ObjectCounter(), ObjectCounter()
+        self._pixels = [
+            np.empty((0, 3), int)
+        ]  # a true part, a found part, either -1 for none, and their pixels
+
+    def add(self, tile: Tile, predicted: np.ndarray, ground: Hashable, place: Place) -> None:
+        found = replace(tile, mask=predicted & tile.valid)
+        either = tile.mask | found.mask
+        parts = [
+            np.where(each.mask, counter.add(each, ground, place), -1)[either]
+            for each, counter in ((tile, self._true), (found, self._found))
+        ]
+        self._pixels.append(np.column_stack(np.unique(np.column_stack(parts), axis=0, return_counts=True)))
+
+    def counts(self) -> tuple[int, int, int]:
+        """TP, FP and FN."""
+        true, found, pixels = np.concatenate(self._pixels).T
+        true, found = np.r_[self._true.owners() + 1, 0][true], np.r_[self._found.owners() + 1, 0][found]
+        true_px, found_px = (np.bincount(each, pixels, 1) for each in (true, found))
+        shared = coo_array((pixels, (true, found)), (len(true_px), len(found_px))).tocsr().tocoo()
+        one, other = shared.coords
+        close = (
+            (one > 0)
+            & (other > 0)
+            & (shared.data >= MIN_IOU * (true_px[one] + found_px[other] - shared.data))
+        )
+        hits = min(len(set(one[close])), len(set(other[close])))
+        return hits, len(found_px) - 1 - hits, len(true_px) - 1 - hits
 
 
 def match_boxes(found: np.ndarray, true: np.ndarray) -> tuple[int, int, int]:
     """TP, FP and FN of (N, 4) boxes against (M, 4) boxes."""
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
     sides = np.minimum(found[:, None, 2:], true[:, 2:]) - np.maximum(found[:, None, :2], true[:, :2])
     found_area, true_area = ((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (found, true))
-    return _match(sides.clip(0).prod(axis=2), found_area, true_area)
+    shared = sides.clip(0).prod(axis=2)
+    close = shared >= MIN_IOU * (found_area[:, None] + true_area - shared)
+    hits = int(close[linear_sum_assignment(close, maximize=True)].sum())
+    return hits, len(found) - hits, len(true) - hits
 
 
 def match_masks(tile: Tile, predicted: np.ndarray) -> tuple[int, int, int]:
     """TP, FP and FN of the predicted mask's connected objects."""
-    (found, found_count), (true, true_count) = label_objects(predicted & tile.valid), label_objects(tile.mask)
-    shape = (found_count + 1, true_count + 1)
-    shared = np.bincount((found * shape[1] + true).ravel(), minlength=shape[0] * shape[1]).reshape(shape)
-    return _match(shared[1:, 1:], shared.sum(axis=1)[1:], shared.sum(axis=0)[1:])
-
-
-def _match(shared: np.ndarray, found_area: np.ndarray, true_area: np.ndarray) -> tuple[int, int, int]:
-    from scipy.optimize import linear_sum_assignment  # slow to import
-
-    close = shared >= MIN_IOU * (found_area[:, None] + true_area - shared)
-    hits = int(close[linear_sum_assignment(close, maximize=True)].sum())
-    return hits, len(found_area) - hits, len(true_area) - hits
+    matcher = ObjectMatcher()
+    matcher.add(tile, predicted, tile.name, lambda x, y: (x, y))
+    return matcher.counts()

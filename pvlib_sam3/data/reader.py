@@ -1,7 +1,8 @@
 """One acquisition's files as a stream of square tiles, labelled by majority vote."""
 
+import copy
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +17,7 @@ from pvlib_sam3.data.labels.shapes import class_key
 from pvlib_sam3.data.listing import STEM, Pair
 from pvlib_sam3.data.manifest import ALL_CLASSES, Acquisition
 from pvlib_sam3.data.mosaic import read_mosaic, source_of, stretch_for
-from pvlib_sam3.data.objects import object_boxes
+from pvlib_sam3.data.objects import Place, object_boxes
 from pvlib_sam3.data.rasters import open_raster, windows
 from pvlib_sam3.errors import StudyError, class_error
 from pvlib_sam3.tile import Tile
@@ -113,6 +114,13 @@ class Reader:
                 )
         return gsd_m
 
+    def covering(self, window_px: int, gsd_m: float | None) -> "Reader":
+        """The same, with orthophotos cut into tiles that cover as much ground as a model's window."""
+        reader = copy.copy(self)
+        if gsd_m and not self.ready_made and abs(gsd_m / self.gsd_m - 1) > GSD_TOLERANCE:
+            reader.tile_px = min(max(round(window_px * gsd_m / self.gsd_m), 16), MAX_TILE_PX)
+        return reader
+
     def cuts(
         self, names: Collection[str] | None = None, *, empty: bool = True, whole: bool = False
     ) -> Iterator[Cut]:
@@ -129,6 +137,13 @@ class Reader:
             }
             if wanted:
                 yield from self._cut_image(index, wanted, empty, whole)
+
+    def ground_of(self, cut: Cut) -> tuple[Hashable, Place]:
+        """The ground that a tile shares with others, and where its pixels lie on that."""
+        if not self.on_one_ground:
+            return cut.grid.path, lambda x, y: (x + cut.column, y + cut.row)
+        first = self.grids[0]
+        return self.acquisition.name, lambda x, y: ~first.transform @ cut.grid.place(x, y, first.crs)
 
     def _name(self, pair: Pair, window: Window) -> str:
         return pair.name if self.ready_made else f"{pair.name}_{window.row_off:06d}_{window.col_off:06d}"

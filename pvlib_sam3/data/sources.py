@@ -13,7 +13,7 @@ from pvlib_sam3.data.listing import FORMATS, LABEL_SUFFIXES, RASTER_SUFFIXES, ST
 from pvlib_sam3.data.locate import Located, locate
 from pvlib_sam3.data.manifest import Acquisition, Dataset, load_manifest
 from pvlib_sam3.data.objects import ObjectCounter
-from pvlib_sam3.data.reader import Cut, Reader, open_readers
+from pvlib_sam3.data.reader import open_readers
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.study import Machine
 from pvlib_sam3.tile import Tile
@@ -63,7 +63,7 @@ def inspect_data(
     pv_area_m2 = 0.0
     for reader in readers:
         for cut in reader.cuts():
-            _count_objects(objects, reader, cut)
+            objects.add(cut.tile, *reader.ground_of(cut))
             tiles += 1
             pv_px += (tile_pv_px := int(cut.tile.mask.sum()))
             valid_px += int(cut.tile.valid.sum())
@@ -111,16 +111,6 @@ def find_data(data: str, machine: Machine, reading: Reading) -> Located:
     if not (pairs := list_pairs(folder, acquisition)):
         raise StudyError(f"{data} holds no images besides its labels.")
     return Located(Dataset(folder=folder, acquisitions=[acquisition]), folder, [(acquisition, pairs)])
-
-
-def _count_objects(objects: ObjectCounter, reader: Reader, cut: Cut) -> None:
-    if not reader.on_one_ground:
-        objects.add(cut.tile, cut.grid.path, lambda x, y: (x + cut.column, y + cut.row))
-        return
-    first = reader.grids[0]
-    objects.add(
-        cut.tile, reader.acquisition.name, lambda x, y: ~first.transform @ cut.grid.place(x, y, first.crs)
-    )
 
 
 def detect(folder: Path, labels: Path | None = None) -> dict[str, Any]:

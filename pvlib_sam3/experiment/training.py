@@ -107,13 +107,16 @@ class Trainer:
         folder: Path,
         validation: Sequence[Tile] = (),
         advance: Advance = int,
+        skip: Callable[[int], object] = int,
     ) -> dict[str, Any]:
         """Train to the end, going on from a checkpoint in `folder` if a killed run has left one.
 
+        `skip` is told how many epochs that saves.
         Returns `loss` and `validation` by epoch, and the `seconds` it took.
         """
         checkpoint = Checkpoint(folder / "unfinished.safetensors", self.head, self.optimiser, self.scaler)
         history = checkpoint.restore()
+        skip(len(history["loss"]))
         first = len(history["loss"]) + 1
         for epoch, loss in enumerate(self.epochs(tiles, source, seed, advance, first), first):
             history["loss"].append(loss)
@@ -149,6 +152,11 @@ class Checkpoint:
         self.head.restore(parts.pop("head"))
         moments = {int(index): each for index, each in parts.items()}
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        # Fused Adam pairs values by their place in memory, which for channels-last weights a file loses.
+        for parameter, state in self.optimiser.state.items():
+            state |= {
+                key: torch.empty_like(parameter).copy_(each) for key, each in state.items() if each.ndim
+            }
         if notes["scaler"]:  # only fp16 has one
             self.scaler.load_state_dict(notes["scaler"])
         return notes["history"]

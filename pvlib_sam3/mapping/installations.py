@@ -21,6 +21,8 @@ from pvlib_sam3.data.objects import label_objects, linked_groups
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.files import users_file
 from pvlib_sam3.mapping.canvas import Canvas
+from pvlib_sam3.mapping.network import Options
+from pvlib_sam3.mapping.outlines import simplified, united
 
 THRESHOLD = 0.5
 
@@ -62,17 +64,14 @@ def join(chunks: Sequence[Outlines]) -> Outlines:
     near = near[home[near[:, 0]] < home[near[:, 1]]]
     owner = linked_groups(len(parts), near[shapely.intersects(*parts[near.T])])
     area_m2 = np.bincount(owner, parts_m2)
-    members: list[list[shapely.Geometry]] = [[] for _ in area_m2]
-    for part, index in zip(parts, owner, strict=True):
-        members[index].append(part)
-    geometry = [own[0] if len(own) == 1 else shapely.union_all(own) for own in members]
-    return Outlines(np.array(geometry, object), area_m2, np.bincount(owner, confidence * parts_m2) / area_m2)
+    return Outlines(united(parts, owner), area_m2, np.bincount(owner, confidence * parts_m2) / area_m2)
 
 
-def tabulate(
-    outlines: Outlines, canvas: Canvas, kwp_per_m2: float, crs: str | None
-) -> geopandas.GeoDataFrame:
-    geometry = transformed(outlines.geometry, canvas.grid.transform)
+def tabulate(outlines: Outlines, canvas: Canvas, options: Options, crs: str | None) -> geopandas.GeoDataFrame:
+    kept, kwp_per_m2 = outlines.area_m2 >= options.min_area_m2, options.kwp_per_m2
+    outlines = Outlines(outlines.geometry[kept], outlines.area_m2[kept], outlines.confidence[kept])
+    in_pixels = outlines.geometry if options.pixel_outlines else simplified(outlines.geometry)
+    geometry = transformed(in_pixels, canvas.grid.transform)
     files = shapely.STRtree([shapely.Polygon(outline_in(s.grid, canvas.grid.crs)) for s in canvas.sources])
     names = np.array([source.grid.path.name for source in canvas.sources])
     columns = {
@@ -97,20 +96,28 @@ def driver_for(path: Path, crs: str | None) -> str:
     return driver
 
 
-def write_installations(table: geopandas.GeoDataFrame, path: Path, work_dir: Path) -> None:
-    """The file is encoded in memory, because GDAL can miss a full disk."""
-    driver, encoded = driver_for(path, table.crs), io.BytesIO()
+def write_installations(
+    table: geopandas.GeoDataFrame, path: Path, work_dir: Path, layer: str = "installations"
+) -> None:
+    content = encoded(table, driver_for(path, table.crs), layer)
+    with users_file(path, work_dir) as partial:
+        partial.write_bytes(content)
+
+
+def encoded(table: geopandas.GeoDataFrame, driver: str, layer: str) -> bytes:
+    """A file is made in memory, because GDAL can miss a full disk."""
+    file = io.BytesIO()
     if driver == "GeoJSON":
         table = table.to_crs(LON_LAT)
     table = table.set_geometry(table.orient_polygons())
     if driver == "Parquet":
-        table.to_parquet(encoded)
+        table.to_parquet(file)
     else:
+        kind = "Polygon" if table.empty else None  # a GIS draws only into a layer that says what it holds
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "'crs' was not provided")
-            table.to_file(encoded, driver=driver, layer="installations")
-    with users_file(path, work_dir) as partial:
-        partial.write_bytes(encoded.getbuffer())
+            table.to_file(file, driver=driver, layer=layer, geometry_type=kind, index=False)
+    return file.getvalue()
 
 
 def read_installations(path: Path) -> geopandas.GeoDataFrame:
@@ -118,5 +125,7 @@ def read_installations(path: Path) -> geopandas.GeoDataFrame:
         return geopandas.read_parquet(path)
     table = geopandas.read_file(path)
     if table.empty:  # an empty GeoJSON has no columns
-        table = table.reindex(columns=["area_m2", "confidence", "kwp", "kwp_per_m2", "file", "geometry"])
+        table = table.reindex(
+            columns=["area_m2", "confidence", "kwp", "kwp_per_m2", "file", "model", "geometry"]
+        )
     return table

@@ -21,6 +21,7 @@ class Network:
     window_px: int
     gsd_m: float | None = None  # None: the raster's own
     stretch: tuple[float, float] | None = None  # as in training, if that imagery was not 8-bit
+    name: str = ""  # for the output; by default the key
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,11 @@ class Options:
     gsd_m: float | None = None  # of files that carry no pixel size
     crs: str | None = None  # of files that have a world file and state no CRS
     bands: tuple[int, int, int] | None = None  # red, green and blue, from 1, in untagged files
-    overlap_px: int = 32
+    overlap_px: int = 16
     chunk_px: int = 1536  # about the side of what is held in memory, and of what a kill loses
     min_area_m2: float = 1.0  # about half a module
     kwp_per_m2: float = 0.2  # modules of 20% efficiency, lying flat
+    pixel_outlines: bool = False  # follow each pixel's edge, and do not straighten
 
     def __post_init__(self) -> None:
         for name in ("gsd_m", "chunk_px", "kwp_per_m2"):
@@ -44,3 +46,4 @@ class Options:
 
 
 DEFAULTS = Options()
+AUDIT_CELLS, AUDIT_CELL_M = 60, 50.0

@@ -36,6 +36,8 @@ class Summary:
     kwp_per_m2: float
     mapped_km2: float  # without nodata
     seconds: float  # of this call, so without the chunks that an earlier one finished
+    model: str
+    audited: bool = False  # the totals hold the model's errors. Those of `audit` do not
 
 
 def map_raster(
@@ -90,6 +92,7 @@ def find_installations(
         if probability:
             write_probability(probability, plans[0], machine.work_dir)
     table = pd.concat([part for part, _ in found], ignore_index=True)
+    table.insert(len(table.columns) - 1, "model", model := network.name or network.key)
     if out:
         write_installations(table, out, machine.work_dir)
     return table, Summary(
@@ -99,6 +102,7 @@ def find_installations(
         kwp_per_m2=options.kwp_per_m2,
         mapped_km2=round(mapped_m2 / 1e6, 9),
         seconds=round(time.perf_counter() - started, 2),
+        model=model,
     )
 
 
@@ -126,8 +130,7 @@ def _gather(
     canvas: Canvas, tasks: Sequence[Task], options: Options, crs: str | None
 ) -> tuple[geopandas.GeoDataFrame, float]:
     parts, mapped_m2 = zip(*(read_outlines(task.path) for task in tasks), strict=True)
-    table = tabulate(join(parts), canvas, options.kwp_per_m2, crs)
-    return table[table.area_m2 >= options.min_area_m2], sum(mapped_m2)
+    return tabulate(join(parts), canvas, options, crs), sum(mapped_m2)
 
 
 def check_destination(path: Path, raster: Path, canvases: Sequence[Canvas], work_dir: Path) -> None:

@@ -11,6 +11,7 @@ from pvlib_sam3 import method
 from pvlib_sam3.errors import StudyError
 from pvlib_sam3.files import key_of
 from pvlib_sam3.mapping.network import Network, Predict
+from pvlib_sam3.mapping.windows import Scouted
 from pvlib_sam3.models.card import ModelCard
 from pvlib_sam3.models.checkpoints import digest, fingerprint
 from pvlib_sam3.recipes import PROMPTS
@@ -18,6 +19,8 @@ from pvlib_sam3.study import Machine
 
 if TYPE_CHECKING:
     from pvlib_sam3.models.backbone import Head
+
+SUSPECT = 0.1  # the scout's probability from which a window is looked through
 
 
 def saved_network(card: ModelCard, folder: Path | None, machine: Machine) -> Network:
@@ -29,21 +32,38 @@ def saved_network(card: ModelCard, folder: Path | None, machine: Machine) -> Net
         )
     from pvlib_sam3.models.device import announce  # imports torch
 
-    if folder:
-        folder = folder.resolve()
-        weights = [digest(path, machine.work_dir) for path in sorted(folder.glob("*.safetensors"))]
-    else:
-        weights = [fingerprint(card.backbone, machine.work_dir)]
+    folder = folder and folder.resolve()
     code = method.method_of(*method.model_code(card.backbone), "automatic.heads")
     name, precision = machine.hardware(card.backbone.precision)
     announce(name, precision)
     return Network(
         load=partial(_load, card, folder, machine.work_dir, machine.device),
-        key=key_of(asdict(card), weights, code, precision),
+        key=key_of(asdict(card), _weights(card, folder, machine), code, precision),
         window_px=card.tile_px,
         gsd_m=card.gsd_m,
         stretch=card.tones,
+        name=model_name(card, folder, machine),
     )
+
+
+def model_name(card: ModelCard, folder: Path | None, machine: Machine) -> str:
+    """What an output says of the model that made it: enough to tell it from any other, and no local path."""
+    weights = "".join(_weights(card, folder, machine))
+    return f"{card.label} as {'trained' if folder else 'published'}, weights {weights[:12]}"
+
+
+def _weights(card: ModelCard, folder: Path | None, machine: Machine) -> list[str]:
+    if folder:
+        return [digest(path, machine.work_dir) for path in sorted(folder.glob("*.safetensors"))]
+    return [fingerprint(card.backbone, machine.work_dir)]
+
+
+def predictor(head: "Head") -> Predict:
+    """With the model's scout, if it has one."""
+    predict = partial(probabilities, head)
+    if not (scout := getattr(head, "scout", None)):
+        return predict
+    return Scouted(predict, lambda image: ~(scout.cells(image) < SUSPECT))  # so that NaN hides nothing
 
 
 def probabilities(head: "Head", images: np.ndarray) -> np.ndarray:
@@ -60,4 +80,4 @@ def probabilities(head: "Head", images: np.ndarray) -> np.ndarray:
 def _load(card: ModelCard, folder: Path | None, work_dir: Path, device: str) -> Predict:
     from pvlib_sam3.models.loading import load_head
 
-    return partial(probabilities, load_head(card, folder, work_dir, device))
+    return predictor(load_head(card, folder, work_dir, device))

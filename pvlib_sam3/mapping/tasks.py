@@ -19,7 +19,7 @@ from pvlib_sam3.mapping.installations import Outlines, trace
 from pvlib_sam3.mapping.network import Network, Predict
 from pvlib_sam3.study import Machine
 
-FORMAT = 2  # raise it whenever the same inputs would give other chunks
+FORMAT = 4  # raise it whenever the same inputs would give other chunks
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ Boxes and points are in tile pixels everywhere, and change form only at the end 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -61,9 +62,9 @@ class Backbone(ABC):
     def trainable_encoder(self, frozen_stages: int) -> nn.Module:
         """A copy of `self.encoder` for methods beyond the paper. What it trains has `requires_grad`."""
 
-    def finish(self, encoder: nn.Module) -> None:
-        """Ready a trained encoder for prediction alone."""
-        encoder.eval()
+    def finish(self, encoder: nn.Module, tile_px: int, folder: Path) -> nn.Module:
+        """An encoder for prediction alone, on tiles of that size. It may keep files in `folder`."""
+        return encoder
 
     @abstractmethod
     def feature_map(self, features: Features) -> Tensor:

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from pvlib_sam3.errors import StudyError, check_format
 from pvlib_sam3.files import write_json
@@ -14,9 +15,12 @@ from pvlib_sam3.recipes import (
     Prompt,
 )
 
-FORMAT = 3
-# How models of format 1 were trained, with no key to say so.
-_FORMAT_1_RECIPE = {"frozen_stages": 0, "align": False, "emptied_share": 0.0}
+FORMAT = 4
+# How models up to each format were trained, with no key to say so.
+_UNSTATED_RECIPES: dict[int, dict[str, Any]] = {
+    1: {"frozen_stages": 0, "align": False, "emptied_share": 0.0},
+    3: {"mined_share": 0.0, "averaged_share": 0.0, "spare_ground": False, "scout": False},
+}
 MODEL_FILES = ("weights.safetensors", "model.json")  # in the order written: the card marks a whole model
 
 
@@ -38,12 +42,15 @@ class ModelCard:
 
     @property
     def label(self) -> str:
-        unet = self.automatic and self.automatic.unet
-        return f"U-Net ({unet})" if unet else self.backbone.label
+        return self.automatic.label(self.backbone) if self.automatic else self.backbone.label
 
     @property
     def tones(self) -> tuple[float, float] | None:
         return (self.stretch[0], self.stretch[1]) if self.stretch else None
+
+    @property
+    def unscouted(self) -> "ModelCard":
+        return replace(self, automatic=self.automatic and replace(self.automatic, scout=False))
 
     def over(self, checkpoint: str | None) -> "ModelCard":
         """The same model, with its pretrained weights looked for in `checkpoint` if that is given."""
@@ -82,9 +89,10 @@ def read_card(folder: Path) -> ModelCard:
 
     try:
         card = json.loads((folder / "model.json").read_bytes())
-        check_format(folder, found := card.pop("format"), 1, 2, FORMAT)
-        if found == 1 and card.get("automatic"):
-            card["automatic"] |= _FORMAT_1_RECIPE
+        check_format(folder, found := card.pop("format"), *range(1, FORMAT + 1))
+        for last, unstated in _UNSTATED_RECIPES.items():
+            if found <= last and card.get("automatic"):
+                card["automatic"] |= unstated
         return TypeAdapter(ModelCard).validate_python(card)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise StudyError(f"{folder} is not a saved model: it has no readable model.json.") from error

@@ -47,7 +47,9 @@ class CpuKernels(TorchFunctionMode):
 def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """A linear layer as a 1x1 convolution, which torch hands to oneDNN in every precision."""
     image = rows.reshape(1, 1, -1, rows.shape[-1]).permute(0, 3, 1, 2)
-    return F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*rows.shape[:-1], -1)
+    # Dilation leaves a 1x1 kernel as it is. Without it, fp32 on one thread takes a kernel half as fast.
+    mixed = F.conv2d(image, weight[:, :, None, None], bias, dilation=2)
+    return mixed.permute(0, 2, 3, 1).reshape(*rows.shape[:-1], -1)
 
 
 def _is_plain_bf16(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> bool:

@@ -11,15 +11,18 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from pvlib_sam3.automatic.heads import Adapted, AutomaticHead, UNet
+from pvlib_sam3.automatic.heads import Adapted, AutomaticHead, Scout, UNet
 from pvlib_sam3.errors import StudyError
-from pvlib_sam3.files import atomic
+from pvlib_sam3.files import atomic, key_of
+from pvlib_sam3.method import method_of, model_code
 from pvlib_sam3.models.backbone import Backbone, Head
 from pvlib_sam3.models.card import ModelCard, write_card
-from pvlib_sam3.models.checkpoints import fingerprints, locate
+from pvlib_sam3.models.checkpoints import digest, fingerprints, locate
 from pvlib_sam3.models.cpu import keep_freed_memory
 from pvlib_sam3.models.device import announce, choose_device, hardware
 from pvlib_sam3.recipes import Adaptation, BackboneSettings
+
+_SCOUT = "scout."
 
 
 def load_backbone(
@@ -32,19 +35,27 @@ def load_backbone(
 
 def load_head(card: ModelCard, folder: Path | None, work_dir: Path, device: str = "auto") -> Head:
     """The model that `card` describes: as saved in `folder` and ready to predict, or else untrained."""
+    check_checkpoint(card, folder, work_dir)
+    weights, scouts = read_parts(folder) if folder else (None, {})
+    if card.automatic is None:
+        return load_backbone(card.backbone, work_dir, device).head(card.prompt, card.phrase, weights)
+    head = automatic_head(card, card.automatic, work_dir, device, pretrained=weights is None)
+    if folder and weights:
+        head.restore(weights)
+        if card.automatic.scout:
+            head.scout = new_scout(card, device, pretrained=False)
+            head.scout.restore(scouts)
+        own, code = digest(folder / "weights.safetensors", work_dir), method_of(*model_code(card.backbone))
+        head.finish(card.tile_px, work_dir / "compiled" / key_of(own, card.fingerprint, code))
+    return head
+
+
+def check_checkpoint(card: ModelCard, folder: Path | None, work_dir: Path) -> None:
     if card.fingerprint and card.fingerprint not in fingerprints(card.backbone, work_dir):
         raise StudyError(
             f"{folder} was trained over other weights than those in {card.backbone.source}. "
             "Name the original ones with --checkpoint."
         )
-    weights = read_weights(folder) if folder else None
-    if card.automatic is None:
-        return load_backbone(card.backbone, work_dir, device).head(card.prompt, card.phrase, weights)
-    head = automatic_head(card, card.automatic, work_dir, device, pretrained=weights is None)
-    if weights is not None:
-        head.restore(weights)
-        head.finish()
-    return head
 
 
 def automatic_head(
@@ -56,6 +67,25 @@ def automatic_head(
     else:
         head = Adapted(load_backbone(card.backbone, work_dir, device), card.phrase, recipe)
     return head.to(head.device).eval()
+
+
+def new_scout(card: ModelCard, device: str, pretrained: bool) -> Scout:
+    precision = card.backbone.precision
+    scout = Scout(Adaptation().for_scout(), _ready(device, precision), precision, pretrained)
+    return scout.to(scout.device).eval()
+
+
+def with_scout(weights: dict[str, Tensor], scout: Scout | None) -> dict[str, Tensor]:
+    return weights | {_SCOUT + name: each for name, each in (scout.weights() if scout else {}).items()}
+
+
+def read_parts(folder: Path) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """A saved model's own weights, and its scout's."""
+    weights = read_weights(folder)
+    scouts = {
+        name.removeprefix(_SCOUT): weights.pop(name) for name in list(weights) if name.startswith(_SCOUT)
+    }
+    return weights, scouts
 
 
 def _ready(device: str, precision: str) -> torch.device:

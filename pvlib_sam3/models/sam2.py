@@ -32,6 +32,7 @@ from pvlib_sam3.models.backbone import (
     to_image,
 )
 from pvlib_sam3.models.checkpoints import PROCESSOR, TOKENIZER, locate
+from pvlib_sam3.models.compiled import Compiled, compile_network
 from pvlib_sam3.models.cpu import CpuKernels
 from pvlib_sam3.models.device import autocast
 from pvlib_sam3.models.loading import load_frozen
@@ -69,8 +70,9 @@ class Sam2(Backbone):
             input_data_format="channels_last",
             return_tensors="pt",
         ).pixel_values.to(self.device)
+        network = encoder if isinstance(encoder, Compiled) else _Levels(encoder, self.model.mask_decoder)
         with autocast(self.device, self.dtype), CpuKernels():
-            levels = encode_levels(encoder, self.model.mask_decoder, pixels)
+            levels = network(pixels)
         fine, middle, coarse = (level.flatten(1, 2) for level in levels)
         no_prompt = self.model.no_memory_embedding + self.model.prompt_encoder.no_mask_embed.weight
         features = {
@@ -87,11 +89,18 @@ class Sam2(Backbone):
             hiera.blocks[hiera.stage_ends[frozen_stages - 1] + 1 :].requires_grad_(True)
         return encoder
 
-    def finish(self, encoder: nn.Module) -> None:
+    def finish(self, encoder: nn.Module, tile_px: int, folder: Path) -> nn.Module:
+        levels, side = _Levels(encoder, self.model.mask_decoder), self.settings.input_px_for(tile_px)
+        if self.device.type == "cpu" and (compiled := compile_network(levels, side, self.dtype, folder)):
+            return compiled
+        return encoder if encoder is self.encoder else self.in_own_precision(encoder)
+
+    def in_own_precision(self, network: nn.Module) -> nn.Module:
         """Autocast would convert the same weights in every call."""
-        for layer in encoder.modules() if encoder is not self.encoder else ():
+        for layer in network.modules():
             if isinstance(layer, nn.Linear):
                 layer.to(self.dtype)
+        return network
 
     def feature_map(self, features: Features) -> Tensor:
         """The image embedding, with each cell's four middle-level pixels as further channels."""
@@ -194,13 +203,23 @@ def load(settings: BackboneSettings, device: torch.device, work_dir: Path, compi
     return Sam2(settings, device)
 
 
+class _Levels(nn.Module):
+    """`encode_levels` as a module, which can be traced."""
+
+    def __init__(self, encoder: nn.Module, decoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder, self.decoder = encoder, decoder
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return encode_levels(self.encoder, self.decoder, pixels)
+
+
 def encode_levels(encoder: Any, decoder: Any, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The fine, middle and coarse maps that the mask decoder reads, from (B, 3, side, side) pixels."""
     hiera = encoder.backbone
     cells = hiera.patch_embed(pixels.contiguous(memory_format=torch.channels_last))
-    cells = cells + (_positions if hiera.pos_embed.requires_grad else _fixed_positions)(
-        hiera, cells.shape[1:3]
-    )
+    is_fixed = not (hiera.pos_embed.requires_grad or torch.compiler.is_exporting())
+    cells = cells + (_fixed_positions if is_fixed else _positions)(hiera, cells.shape[1:3])
     stages = []
     for depth, block in enumerate(hiera.blocks):
         cells = _block(block, cells)

@@ -41,7 +41,7 @@ class Sam2Siglip(Sam2):
             self.siglip = load_frozen(SiglipModel, settings.text_source, ("siglip",))
             self.siglip_processor = SiglipImageProcessor.from_pretrained(locate_all(settings)[1])
             self.tokenizer = AutoTokenizer.from_pretrained(locate_all(settings)[1])
-        self.finish(self.siglip.vision_model.to(device))
+        self.in_own_precision(self.siglip.vision_model.to(device))
         self._sentences: dict[str, Tensor] = {}
 
     def encode_with(self, encoder: nn.Module, images: Tensor) -> Features:

@@ -8,7 +8,15 @@ import pandas as pd
 from pvlib_sam3.report.text import csv_cell, latex, sentence
 
 _UNITS = {"m2": "m²", "km2": "km²", "m": "m", "px": "px"}
-_WORDS = {"iou": "IoU", "f1": "F1", "q1": "lower quartile", "q3": "upper quartile", "std": "SD", "iqr": "IQR"}
+_WORDS = {
+    "iou": "IoU",
+    "f1": "F1",
+    "q1": "lower quartile",
+    "q3": "upper quartile",
+    "std": "SD",
+    "iqr": "IQR",
+    "kwp": "kWp",
+}
 _HEADERS = {
     "a": "Prompt",
     "b": "Minus",
@@ -21,6 +29,7 @@ _HEADERS = {
     "foreground_fraction": "PV share of pixels",
     "gsd_m": "Pixel size (m)",
     "kendall_w": "Kendall's W",
+    "kwp": "kWp",
     "mean_tile_iou": "Per-tile IoU",
     "n_train": "Training tiles",
     "p": "p",

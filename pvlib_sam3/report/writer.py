@@ -30,6 +30,7 @@ from pvlib_sam3.study import Study, batch_settings
 
 PRINT_DPI = 300
 SCREEN_DPI = 120
+_STAMP = "Model: {backbone}. Data: {dataset}."
 
 
 class Report:
@@ -37,6 +38,7 @@ class Report:
 
     Captions are plain text. `datasets` names the data behind a table or figure: by default those in the
     table's `dataset` column, or else the primary set. `imagery` names unlabelled imagery in their place.
+    `model` names what made it, if that is not the study's backbone alone.
     """
 
     def __init__(self, out: str | Path, study: Study, results: str | Path | None = None) -> None:
@@ -54,6 +56,7 @@ class Report:
         *,
         datasets: Sequence[str] | None = None,
         imagery: str = "",
+        model: str = "",
         digits: int = 3,
         max_rows: int = 40,
         show: bool = True,
@@ -62,11 +65,10 @@ class Report:
         frame = frame.reset_index(drop=not any(frame.index.names))
         if datasets is None and "dataset" in frame:
             datasets = [d.name for d in self.study.designs if d.name in set(frame["dataset"])] or None
-        data = imagery or self._data(datasets)
-        caption = f"{caption} {self._stamp(data)}"
+        origin = self._origin(datasets, imagery, model)
+        caption = f"{caption} {_STAMP.format(**origin)}"
         # A CSV file has no caption, so columns carry what it would say.
-        stamp = {"backbone": self.study.backbone.label, "dataset": data}
-        stamped = frame.assign(**{column: value for column, value in stamp.items() if column not in frame})
+        stamped = frame.assign(**{column: value for column, value in origin.items() if column not in frame})
         write_text(self.out / "tables" / f"{name}.csv", as_csv(stamped))
         printed = readable(self._named(frame), digits)
         write_text(self.out / "tables" / f"{name}.tex", as_latex(printed, caption))
@@ -88,6 +90,7 @@ class Report:
         *,
         datasets: Sequence[str] | None = None,
         imagery: str = "",
+        model: str = "",
     ) -> None:
         """Stamp the model and data on `fig`, save figures/NAME.png and .pdf, show it and close it."""
         for axis in (axis for ax in fig.axes for axis in (ax.xaxis, ax.yaxis)):
@@ -99,7 +102,8 @@ class Report:
         if len(fig.axes) > 1 and not pictured:
             for letter, ax in zip(ascii_lowercase, fig.axes, strict=False):
                 ax.set_title(f"({letter}) {ax.get_title()}".strip())
-        stamp = textwrap.fill(self._stamp(imagery or self._data(datasets)), int(fig.get_figwidth() * 18))
+        stamp = _STAMP.format(**self._origin(datasets, imagery, model))
+        stamp = textwrap.fill(stamp, int(fig.get_figwidth() * 18))
         fig.text(0.005, -0.01, stamp, va="top", fontsize=7, color="0.35")
         png = self.out / "figures" / f"{name}.png"
         with atomic(png) as partial:
@@ -139,11 +143,11 @@ class Report:
             **{name: frame[name].replace(own) for name, own in labels.items() if name in frame}
         )
 
-    def _data(self, datasets: Sequence[str] | None) -> str:
-        return data_label(self.study, read_acquisitions(self.results), datasets)
-
-    def _stamp(self, data: str) -> str:
-        return f"Model: {self.study.backbone.label}. Data: {data}."
+    def _origin(self, datasets: Sequence[str] | None, imagery: str, model: str) -> dict[str, str]:
+        return {
+            "backbone": model or self.study.backbone.label,
+            "dataset": imagery or data_label(self.study, read_acquisitions(self.results), datasets),
+        }
 
 
 def _writable(out: Path) -> Path:

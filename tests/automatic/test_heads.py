@@ -36,7 +36,7 @@ def test_the_offset_of_the_labels_is_learned_from_turned_crops(offset_px, augmen
     recipe = Adaptation(steps=200, augment=augment, emptied_share=0)
     head = Darkness(torch.device("cpu"), torch.float32, recipe)
     moved = [replace(tile, mask=np.roll(tile.mask, offset_px, (1, 0))) for tile in TILES]
-    list(Adapter(head, recipe, whole_tiles_only=False).epochs(moved, head.live, seed=0))
+    list(Adapter(head, recipe, 64).epochs(moved, head.live, seed=0))
     assert head.label_offset_px.tolist() == pytest.approx(offset_px, abs=0.2)
     assert np.mean((logits(head)[0] > 0).numpy() != moved[0].mask) < 0.002
 
@@ -57,6 +57,7 @@ def test_frozen_stages_are_neither_trained_nor_saved(sam2, stages, first_block):
 
 def saved(folder, recipe, precision):
     """A model whose trained weights all differ from the pretrained ones, and its logits."""
+    recipe = replace(recipe, scout=False)
     card = ModelCard(BackboneSettings("sam2", precision=precision), None, "text", "PV", 64, 0.3, None, recipe)
     torch.manual_seed(0)
     head = load_head(card, None, folder, "cpu")
@@ -66,11 +67,45 @@ def saved(folder, recipe, precision):
     return logits(head)
 
 
-def test_a_model_readied_for_prediction_in_bf16_gives_the_same_logits(tmp_path):
-    trained = saved(tmp_path, Adaptation(), "bf16")
-    head = load_head(read_card(tmp_path), tmp_path, tmp_path, "cpu")
-    assert head.encoder.backbone.blocks[0].mlp.proj_in.weight.dtype == torch.bfloat16
-    assert torch.equal(logits(head), trained)
+def reloaded(folder):
+    return logits(load_head(read_card(folder), folder, folder, "cpu"))
+
+
+def assert_rounded_alike(found, expected):
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
+
+
+def test_a_compiled_model_strays_no_further_in_bf16_than_torch_does(tmp_path):
+    exact, rounded = saved(tmp_path, Adaptation(), "fp32"), saved(tmp_path, Adaptation(), "bf16")
+    assert (reloaded(tmp_path) - exact).abs().mean() < 3 * (rounded - exact).abs().mean()
+
+
+def test_other_weights_in_the_same_folder_are_compiled_afresh(tmp_path):
+    first = saved(tmp_path, Adaptation(), "fp32")
+    assert_rounded_alike(reloaded(tmp_path), first)
+    second = saved(tmp_path, Adaptation(encoder_learning_rate=0), "fp32")
+    assert_rounded_alike(reloaded(tmp_path), second)
+    assert not torch.allclose(first, second, atol=0.1)
+
+
+def test_a_model_of_format_3_opens_without_a_scout(tmp_path):
+    expected, path = saved(tmp_path, Adaptation(), "fp32"), tmp_path / "model.json"
+    card = json.loads(path.read_bytes()) | {"format": 3}
+    for key in ("mined_share", "averaged_share", "spare_ground", "scout", "scout_steps"):
+        del card["automatic"][key]
+    path.write_text(json.dumps(card))
+    assert_rounded_alike(reloaded(tmp_path), expected)
+
+
+def test_averaging_gives_the_mean_of_the_last_weights():
+    recipe = Adaptation(steps=40, averaged_share=0.5)
+    head, seen = Darkness(torch.device("cpu"), torch.float32, recipe), []
+    moved = [replace(tile, mask=np.roll(tile.mask, 2, 1)) for tile in TILES]
+    trainer = Adapter(head, recipe, 64)
+    list(trainer.epochs(moved, head.live, 0, lambda _: seen.append(head.label_offset_px.detach().clone())))
+    trainer.average()
+    torch.testing.assert_close(head.label_offset_px.data, (seen[19] + seen[29]) / 2)
+    assert not torch.allclose(head.label_offset_px, seen[-1])
 
 
 def test_a_model_of_format_1_opens_and_a_later_format_is_named(tmp_path):
@@ -82,8 +117,8 @@ def test_a_model_of_format_1_opens_and_a_later_format_is_named(tmp_path):
     del card["seen_pixels"], card["seen_ground"]
     card["fingerprint"] = fingerprints(BackboneSettings("sam2"), tmp_path)[1]
     path.write_text(json.dumps(card))
-    assert torch.equal(logits(load_head(read_card(tmp_path), tmp_path, tmp_path, "cpu")), expected)
+    assert_rounded_alike(reloaded(tmp_path), expected)
 
-    path.write_text(json.dumps(card | {"format": 4}))
-    with pytest.raises(StudyError, match="has format 4"):
+    path.write_text(json.dumps(card | {"format": 5}))
+    with pytest.raises(StudyError, match="has format 5"):
         read_card(tmp_path)

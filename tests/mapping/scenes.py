@@ -22,7 +22,7 @@ def blueness(images):
 
 
 def network(predict=blueness, key="blue", gsd_m=GSD_M, stretch=None):
-    return Network(lambda: predict, key, 64, gsd_m, stretch)
+    return Network(lambda: predict, key, 64, gsd_m, stretch, name="blue")
 
 
 def picture(mask):

@@ -6,7 +6,7 @@ from rasterio.features import rasterize
 from rasterio.warp import Resampling, reproject, transform
 
 from pvlib_sam3.data.objects import object_sizes_px
-from pvlib_sam3.mapping.chunks import spans
+from pvlib_sam3.mapping.windows import spans
 from tests.mapping.scenes import (
     GSD_M,
     NORTH_UP,
@@ -60,7 +60,12 @@ def test_polygons_are_the_objects_of_the_whole_mask(tmp_path, seed, chunk_px):
         return np.pad(blueness(images)[:, 8:-8, 8:-8], ((0, 0), (8, 8), (8, 8)))
 
     mask = speckle(seed, (200, 280)) & panels((8, 8, 272, 192), shape=(200, 280))
-    table, _ = mapped(write(tmp_path / "a.tif", picture(mask)), network(blind_at_the_rim), chunk_px=chunk_px)
+    table, _ = mapped(
+        write(tmp_path / "a.tif", picture(mask)),
+        network(blind_at_the_rim),
+        chunk_px=chunk_px,
+        pixel_outlines=True,
+    )
     assert sorted(table.area_m2) == sorted(object_sizes_px(mask) * GSD_M**2)
     assert table.is_valid.all()
     assert np.array_equal(rasterize(table.geometry, mask.shape, transform=NORTH_UP), mask)

@@ -54,6 +54,7 @@ with suppress(KeyboardInterrupt):
 jobs = run_grid(study, runs)
 tiles = jobs[0].tiles
 run_grid(study, [replace(runs[1], source=runs[1], condition="detected")])
+trained.MIN_SCOUT_TILES = trained.MIN_SCOUT_STEPS = 0
 model = trained.train_automatic(study, Adaptation(steps=3))
 mapped = Model(read_card(model), model, study).map(tiles.folder / "test" / "images")
 boxed = Model(read_card(jobs[1].folder / "model"), jobs[1].folder / "model", study)

@@ -45,12 +45,20 @@ def test_bf16_attention_is_rerouted_and_stays_near_fp32(tokens, kernel):
     assert_near(ours, outputs_and_gradients(attention, *inputs.float()), 0.02)
 
 
-def test_a_linear_layer_as_a_convolution():
+@pytest.fixture(params=[1, 2])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_a_linear_layer_goes_to_onednn_as_a_convolution(threads):
     torch.manual_seed(0)
-    inputs = torch.randn(2, 300, 16), torch.randn(8, 16), torch.randn(8)
+    inputs = torch.randn(2, 300, 64), torch.randn(8, 64), torch.randn(8)
     with torch.profiler.profile() as profile:
         rerouted(F.linear)(*inputs)
-    assert "aten::conv2d" in {event.name for event in profile.events()}
+    assert "aten::mkldnn_convolution" in {event.name for event in profile.events()}
     assert_near(
         outputs_and_gradients(rerouted(F.linear), *inputs), outputs_and_gradients(F.linear, *inputs), 1e-5
     )

@@ -10,9 +10,8 @@ from pvlib_sam3.results import Results
 from tests.report.browser import LAPTOP_PX, PHONE_PX, dead_links, offline_page, pages_of, unreadable
 from tests.studies import ROOT
 
-CALIFORNIA, EXAMPLE, AUTOMATIC = (ROOT / "reports" / name for name in ("california", "example", "automatic"))
+CALIFORNIA, EXAMPLE = (ROOT / "reports" / name for name in ("california", "example"))
 whole_reports = pytest.mark.parametrize("report", [CALIFORNIA, EXAMPLE], ids=lambda path: path.name)
-all_reports = pytest.mark.parametrize("report", [CALIFORNIA, EXAMPLE, AUTOMATIC], ids=lambda path: path.name)
 
 
 @pytest.fixture(scope="module")
@@ -21,12 +20,12 @@ def page():
         yield page
 
 
-@all_reports
+@whole_reports
 def test_every_link_leads_somewhere(page, report):
     assert dead_links(page, report) == []
 
 
-@all_reports
+@whole_reports
 @pytest.mark.parametrize("width_px", [LAPTOP_PX, PHONE_PX])
 def test_every_table_and_figure_can_be_read(page, report, width_px):
     assert {
@@ -124,11 +123,22 @@ def test_the_explorer_sorts_and_filters(page, report):
     assert (page.locator("svg image").count() > 0) == (report == EXAMPLE)
 
 
-@pytest.mark.parametrize("report", [CALIFORNIA, AUTOMATIC], ids=lambda path: path.name)
-def test_the_committed_reports_of_real_data_hold_no_imagery_or_labels(report):
+def test_the_committed_report_of_real_data_holds_no_imagery_or_labels():
+    report = CALIFORNIA
     assert not any(b"/Subtype /Image" in path.read_bytes() for path in report.glob("figures/*.pdf"))
     assert not list(report.rglob("*.npz")) and not any(
         "image/jpeg" in p.read_text() for p in pages_of(report)
     )
     tiles = (Results(report).explorer or {}).get("tiles", [])
     assert {key for tile in tiles for key in tile} <= {"name", "objects", "object_m2", "outlines", "counts"}
+
+
+def test_the_interactive_map_zooms_and_shows_a_polygons_row(page):
+    page.goto((EXAMPLE / "html/10_inventory.html").as_uri())
+    page.locator("iframe").scroll_into_view_if_needed()  # Chromium does not draw a frame that is out of sight
+    frame = page.frame_locator("iframe")
+    frame.locator("path.pv").first.dispatch_event("pointerover")
+    assert "area_m2" in frame.locator("output").inner_text()
+    before = frame.locator("path.pv").first.bounding_box()["width"]
+    frame.get_by_label("Zoom in").click()
+    assert frame.locator("path.pv").first.bounding_box()["width"] > 1.5 * before

@@ -65,7 +65,7 @@ def test_the_notebooks_make_a_report(tmp_path, shown, monkeypatch, design):
 
 
 def test_linking_again_changes_nothing(tmp_path):
-    report = shutil.copytree(ROOT / "reports" / "automatic", tmp_path / "report")
+    report = shutil.copytree(ROOT / "reports" / "example", tmp_path / "report")
     for _ in range(2):
         before = {path: path.read_bytes() for path in report.rglob("*.*")}
         write_pages(report)

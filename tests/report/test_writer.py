@@ -37,3 +37,15 @@ def test_another_studys_records_are_not_relabelled(tmp_path):
     with pytest.raises(StudyError, match="another study, with other backbone"):
         writer.Report(tmp_path, study.model_copy(update={"backbone": BackboneSettings("sam3")}))
     assert Results(tmp_path).study.backbone.name == "sam2"
+
+
+def test_a_result_of_other_models_names_those(tmp_path, shown):
+    settings = {"backbone": {"name": "sam2_siglip"}, "automatic": {"baseline": {"unet": "resnet18"}}}
+    study = make_results(tmp_path, "demo").study
+    study = study.model_validate(study.model_dump() | settings)
+    assert study.models_of(["box", "automatic", "unscouted"]) == "SAM 2.1; SAM 2.1 + SigLIP"
+    report, fig = writer.Report(tmp_path / "out", study, tmp_path), plt.figure()
+    report.table(pd.DataFrame({"iou": [0.5]}), "t", "Scores.", model=study.models_of(["unet"]))
+    report.figure(fig, "f", "Scores.", model=study.models_of(["automatic"]))
+    assert pd.read_csv(tmp_path / "out/tables/t.csv").backbone[0] == "U-Net (resnet18)"
+    assert fig.texts[0].get_text().startswith("Model: SAM 2.1. ")

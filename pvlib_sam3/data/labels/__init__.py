@@ -8,12 +8,12 @@ import numpy as np
 from rasterio.windows import Window
 
 from pvlib_sam3.data.ground import Grid
-from pvlib_sam3.data.labels.drawn import Drawing, read_drawing
+from pvlib_sam3.data.labels.drawn import read_drawing
 from pvlib_sam3.data.labels.masks import Legend, MaskFile
-from pvlib_sam3.data.labels.shapes import BOX, OUTLINE, PolygonLabels, class_key
+from pvlib_sam3.data.labels.shapes import BOX, OUTLINE, PolygonLabels
 from pvlib_sam3.data.listing import NO_PV, RASTER_SUFFIXES, STEM, Pair
-from pvlib_sam3.data.manifest import ALL_CLASSES, Acquisition
-from pvlib_sam3.errors import StudyError, class_error
+from pvlib_sam3.data.manifest import Acquisition
+from pvlib_sam3.errors import StudyError
 
 
 class Annotator:
@@ -67,7 +67,10 @@ class Annotator:
                 f"Nothing is drawn on these images in {self.pattern}. Export the labels again, "
                 f"or {NO_PV} if the imagery holds no PV."
             )
-        column, pv, holes = self._classes(drawing)
+        column, pv, holes = drawing.classes(
+            self.pattern, acquisition.classes, acquisition.holes, acquisition.class_column
+        )
+        self.classes |= drawing.values().get(column, set())
         labels = {}
         for name, shapes in drawing.shapes.items():
             cut = [shape for shape in shapes if shape.attributes.get(column) in holes]
@@ -86,25 +89,6 @@ class Annotator:
                 )
         return labels
 
-    def _classes(self, drawing: Drawing) -> tuple[str, set[str], set[str]]:
-        """The attribute that holds the classes, those that mean PV (none: all do), and those of holes."""
-        acquisition, values = self.acquisition, drawing.values()
-        named, holes = (set(map(class_key, names)) for names in (acquisition.classes, acquisition.holes))
-        pv = named - {ALL_CLASSES}
-        column = acquisition.class_column or drawing.class_column(pv | holes) or ""
-        if acquisition.class_column and drawing.attributes and column not in values:
-            raise StudyError(
-                f"{self.pattern} has no attribute {column}; it has {', '.join(values) or 'none'}."
-            )
-        found = values.get(column, set())
-        self.classes |= found
-        where = f"The labels at {self.pattern}" + (
-            f", by their attribute {column}," if column not in ("", "class") else ""
-        )
-        if (drawing.attributes and not found & pv) if pv else (not named and len(found - holes) > 1):
-            raise class_error(where, sorted(found - holes or set().union(*values.values())), pv)
-        return column, pv, holes
-
     def _check_forms(self, path: Path, forms: set[str]) -> None:
         if others := forms - {OUTLINE, BOX}:
             raise StudyError(
@@ -112,8 +96,9 @@ class Annotator:
             )
         if BOX in forms and not self.acquisition.boxes_are_outlines:
             raise StudyError(
-                f"{path} marks PV with boxes, which hold more than PV. Draw outlines. If they fit, "
-                "set `boxes_are_outlines: true` in the manifest, or pass --boxes-are-outlines."
+                f"{path} marks PV with boxes, which hold more than PV. Make outlines of them with "
+                "`pvlib-sam3 label`. If they fit, set `boxes_are_outlines: true` in the manifest, or pass "
+                "--boxes-are-outlines."
             )
 
 

@@ -7,11 +7,12 @@ from functools import cache
 from pathlib import Path
 
 from pvlib_sam3.data.ground import Grid
-from pvlib_sam3.data.labels import coco, labelme, via, yolo
-from pvlib_sam3.data.labels.shapes import Attributes, Page, Shape, naming, read_json
+from pvlib_sam3.data.labels import coco, labelme, via, voc, yolo
+from pvlib_sam3.data.labels.shapes import Attributes, Page, Shape, class_key, naming, read_json
 from pvlib_sam3.data.labels.vectors import VectorFile
-from pvlib_sam3.data.listing import FORMATS, STEM, VECTOR_SUFFIXES, pair_up
-from pvlib_sam3.errors import StudyError
+from pvlib_sam3.data.listing import FORMATS, PARQUET_SUFFIXES, STEM, VECTOR_SUFFIXES, pair_up
+from pvlib_sam3.data.manifest import ALL_CLASSES
+from pvlib_sam3.errors import StudyError, class_error
 
 JSON_FORMATS = {"COCO": coco, "LabelMe": labelme, "VIA": via}
 CLASS_WORDS = {"class", "classes", "classname", "classid", "cls", "category", "type", "label", "kind"}
@@ -51,6 +52,23 @@ class Drawing:
                 "Name one with `class_column` in the manifest, or with --class-column."
             )
         return next(iter(holding or likely), None)
+
+    def classes(
+        self, source: str, named: Sequence[str], holes: Sequence[str] = (), column: str | None = None
+    ) -> tuple[str, set[str], set[str]]:
+        """The attribute that holds the classes, those that mean PV (none: all do), and those of holes."""
+        values, cut = self.values(), set(map(class_key, holes))
+        pv = set(map(class_key, named)) - {ALL_CLASSES}
+        if column and self.attributes and column not in values:
+            raise StudyError(f"{source} has no attribute {column}; it has {', '.join(values) or 'none'}.")
+        column = column or self.class_column(pv | cut) or ""
+        found = values.get(column, set())
+        where = f"The labels at {source}" + (
+            f", by their attribute {column}," if column not in ("", "class") else ""
+        )
+        if (self.attributes and not found & pv) if pv else (not named and len(found - cut) > 1):
+            raise class_error(where, sorted(found - cut or set().union(*values.values())), pv)
+        return column, pv, cut
 
 
 def read_drawing(
@@ -97,8 +115,10 @@ def read_drawing(
 
 
 def read_pages(path: Path) -> list[Page] | None:
-    """The pages of a JSON file of an annotation tool, or None for a GIS file."""
-    if path.suffix.lower() in VECTOR_SUFFIXES:
+    """The pages of an annotation tool's JSON or XML file, or None for a GIS file."""
+    if path.suffix.lower() == ".xml":
+        return [voc.read(path)]
+    if path.suffix.lower() in VECTOR_SUFFIXES | PARQUET_SUFFIXES:
         return None
     if path.suffix.lower() == ".json" and isinstance(document := read_json(path), dict):
         for name, reader in JSON_FORMATS.items():

@@ -11,7 +11,8 @@ import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from pvlib_sam3.data.ground import Grid, transformed
-from pvlib_sam3.data.labels.shapes import MAX_PX, OUTLINE, Attributes, Shape, class_key, polygon_parts
+from pvlib_sam3.data.labels.shapes import MAX_PX, OUTLINE, Attributes, Shape, class_key, naming, polygon_parts
+from pvlib_sam3.data.listing import PARQUET_SUFFIXES, name_key
 from pvlib_sam3.errors import StudyError
 
 MAX_CLASSES = 100  # an attribute with more values than this names objects, not classes
@@ -22,20 +23,34 @@ class VectorFile:
 
     def __init__(self, path: Path, layer: str | None = None, column: str | None = None) -> None:
         self.path = path
-        frame = _read_layer(path, layer)
-        frame = frame[~(shapely.is_missing(frame.geometry.array) | frame.is_empty)]
+        frame = read_layer(path, layer)
+        is_drawn = ~(shapely.is_missing(frame.geometry.array) | frame.is_empty).to_numpy()
+        frame = frame[is_drawn]
         self.attributes = _attributes(frame, column)
         drawn = frame.geometry.to_numpy()
         # Before reprojection, which would bend a bow tie or a collapsed part into another shape.
         polygons, owners = polygon_parts(drawn)
         thin = np.flatnonzero(shapely.get_dimensions(drawn) < 2)
-        self._geometry = geopandas.GeoSeries(np.concatenate([polygons, drawn[thin]]), crs=frame.crs)
-        self._owners = np.concatenate([owners, thin])
-        self._forms = [OUTLINE] * len(polygons) + ["point or line"] * len(thin)
+        points_and_lines, whose = shapely.get_parts(drawn[thin], return_index=True)
+        self._geometry = geopandas.GeoSeries(np.concatenate([polygons, points_and_lines]), crs=frame.crs)
+        self._owners = np.concatenate([owners, thin[whose]])
+        self._forms = [OUTLINE] * len(polygons) + ["point or line"] * len(whose)
+        self.parts, self.in_order = len(self._owners), np.argsort(self._owners, kind="stable").tolist()
+        self.empty = np.setdiff1d(np.arange(len(is_drawn)), np.flatnonzero(is_drawn)[self._owners]).tolist()
+        # As `label` and `map` write it. Images with no georeference all start at the same origin.
+        self.names_files = "file" in frame and not frame.crs
+        self._files = frame["file"].to_numpy()[self._owners] if self.names_files else None
         self._trees: dict[str | None, shapely.STRtree] = {}
 
     def shapes_on(self, grid: Grid) -> list[Shape]:
         """The shapes that reach the image, in its pixel coordinates."""
+        return list(self.parts_on(grid).values())
+
+    def centre_of(self, part: int) -> list[float]:
+        return shapely.get_coordinates(self._geometry.iloc[part].centroid)[0].round(6).tolist()
+
+    def parts_on(self, grid: Grid) -> dict[int, Shape]:
+        """The same, by their number among the file's `parts`."""
         crs = self._geometry.crs
         if self.attributes and grid.transform.is_identity and crs and crs.is_geographic:
             raise StudyError(
@@ -50,15 +65,19 @@ class VectorFile:
             )
         tree = self._trees[grid.crs]
         hits = np.sort(tree.query(shapely.Polygon(grid.corners()), "intersects"))
+        if self._files is not None and grid.transform.is_identity:
+            hits = hits[
+                [name_key(Path(str(name)).stem) == name_key(grid.path.stem) for name in self._files[hits]]
+            ]
         pixels = transformed(tree.geometries[hits], ~grid.transform)
         if (np.abs(shapely.bounds(pixels)) > MAX_PX).any():
             raise StudyError(
                 f"A polygon of {self.path} reaches over {MAX_PX:,} px from {grid.path}. Correct it."
             )
-        return [
-            Shape(self.attributes[self._owners[hit]], geometry, self._forms[hit])
+        return {
+            int(hit): Shape(self.attributes[self._owners[hit]], geometry, self._forms[hit])
             for hit, geometry in zip(hits, pixels, strict=True)
-        ]
+        }
 
 
 def _attributes(frame: geopandas.GeoDataFrame, column: str | None) -> list[Attributes]:
@@ -70,7 +89,10 @@ def _attributes(frame: geopandas.GeoDataFrame, column: str | None) -> list[Attri
     return [distinct[row] for row in rows]
 
 
-def _read_layer(path: Path, layer: str | None) -> geopandas.GeoDataFrame:
+def read_layer(path: Path, layer: str | None) -> geopandas.GeoDataFrame:
+    if path.suffix.lower() in PARQUET_SUFFIXES:
+        with naming(path, "GeoParquet"):
+            return geopandas.read_parquet(path)
     try:
         if path.suffix.lower() == ".zip":
             with zipfile.ZipFile(path) as archive:

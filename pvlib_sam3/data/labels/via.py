@@ -42,4 +42,6 @@ def _shape(region: dict[str, Any]) -> Shape:
             )
             disc = shapely.affinity.scale(shapely.Point(centre).buffer(1), *radii)
             return Shape(attributes, shapely.affinity.rotate(disc, drawn.get("theta", 0), use_radians=True))
+        case "point":
+            return Shape(attributes, shapely.Point(points([drawn["cx"], drawn["cy"]])[0]), form)
     return Shape(attributes, shapely.Point(), form)

@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from pvlib_sam3.automatic.adapt import Cropper
+from pvlib_sam3.automatic.crops import Cropper, find_lures
 from pvlib_sam3.models.verify import probe_tile
 from pvlib_sam3.recipes import Adaptation
 
@@ -9,7 +11,7 @@ TILES = [probe_tile(seed, 96, objects=1) for seed in range(6)]
 
 
 def cropper(**recipe):
-    return Cropper(TILES, Adaptation(**recipe), np.random.default_rng(0))
+    return Cropper(TILES, Adaptation(**recipe), np.random.default_rng(0), 96)
 
 
 @pytest.mark.parametrize("augment", [False, True])
@@ -41,3 +43,21 @@ def test_emptied_tiles_keep_neither_panels_nor_labels():
     drawn = [crops.whole() for _ in range(200)]
     assert np.mean([not crop.mask.any() for crop in drawn]) == pytest.approx(0.5, abs=0.08)
     assert all(np.array_equal(crop.image.max(axis=2) < 100, crop.mask) for crop in drawn)
+
+
+def test_lures_are_what_is_suspected_away_from_pv_and_crops_show_them():
+    tile = replace(probe_tile(0, 96, objects=0), boxes=np.array([[0, 0, 10, 10]]))
+    tile.mask[:10, :10], tile.image[70:78, 70:78] = True, (255, 0, 255)
+    suspected = np.zeros((96, 96))
+    suspected[:16, :16] = suspected[70:78, 70:78] = 0.5
+    lures = find_lures([TILES[0], tile], [suspected * 0, suspected])
+    assert lures.tolist() == [[1, 72, 72]]
+    recipe = Adaptation(augment=False, pv_free_share=0, mined_share=0.5)
+    crops = Cropper([TILES[0], tile], recipe, np.random.default_rng(0), 96, lures)
+    shown = [(crops.half().image == (255, 0, 255)).all(axis=2).any() for _ in range(200)]
+    assert np.mean(shown) == pytest.approx(0.5, abs=0.1)
+
+
+def test_tiles_larger_than_the_models_window_are_cropped_to_it():
+    crops = Cropper(TILES, Adaptation(), np.random.default_rng(0), 64)
+    assert (crops.whole().mask.shape, crops.half().mask.shape) == ((64, 64), (32, 32))

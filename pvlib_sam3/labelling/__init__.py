@@ -1,0 +1,1 @@
+"""From boxes and clicks to outlines."""
