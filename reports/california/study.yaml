@@ -7,6 +7,10 @@ notes:
   annotators.
 - To fit two CPU cores, the study has fewer training sizes than the paper, and only
   one on derived and external imagery.
+- In notebooks 08 and 09, the automatic models and the labels from boxes and clicks
+  use SAM 2.1 without SigLIP.
+- In the committed report, the full automatic model and the U-Net each had one core,
+  and the short trials shared one.
 backbone:
   name: sam2_siglip
   checkpoint: null
@@ -242,7 +246,120 @@ controls:
   detector_epochs: 15
   detector_on: null
   boxes: null
-automatic: null
+automatic:
+  recipe:
+    steps: 3000
+    learning_rate: 0.0004
+    encoder_learning_rate: 0.0001
+    frozen_stages: 2
+    align: true
+    augment: true
+    pv_free_share: 0.1
+    mined_share: 0.2
+    emptied_share: 0.1
+    averaged_share: 0.5
+    spare_ground: true
+    scout: true
+    scout_steps: null
+    unet: null
+  baseline:
+    steps: 4800
+    learning_rate: 0.001
+    encoder_learning_rate: 0.0003
+    frozen_stages: 2
+    align: true
+    augment: true
+    pv_free_share: 0.1
+    mined_share: 0.2
+    emptied_share: 0.1
+    averaged_share: 0.0
+    spare_ground: true
+    scout: true
+    scout_steps: 3000
+    unet: resnet50
+  trials:
+    short with no hard negatives:
+      steps: 600
+      learning_rate: 0.0004
+      encoder_learning_rate: 0.0001
+      frozen_stages: 2
+      align: true
+      augment: true
+      pv_free_share: 0.1
+      mined_share: 0.0
+      emptied_share: 0.1
+      averaged_share: 0.5
+      spare_ground: true
+      scout: true
+      scout_steps: 3000
+      unet: null
+    short:
+      steps: 600
+      learning_rate: 0.0004
+      encoder_learning_rate: 0.0001
+      frozen_stages: 2
+      align: true
+      augment: true
+      pv_free_share: 0.1
+      mined_share: 0.2
+      emptied_share: 0.1
+      averaged_share: 0.5
+      spare_ground: true
+      scout: true
+      scout_steps: 3000
+      unet: null
+    with no averaging:
+      steps: 3000
+      learning_rate: 0.0004
+      encoder_learning_rate: 0.0001
+      frozen_stages: 2
+      align: true
+      augment: true
+      pv_free_share: 0.1
+      mined_share: 0.2
+      emptied_share: 0.1
+      averaged_share: 0.0
+      spare_ground: true
+      scout: true
+      scout_steps: null
+      unet: null
+    U-Net with averaging:
+      steps: 4800
+      learning_rate: 0.001
+      encoder_learning_rate: 0.0003
+      frozen_stages: 2
+      align: true
+      augment: true
+      pv_free_share: 0.1
+      mined_share: 0.2
+      emptied_share: 0.1
+      averaged_share: 0.5
+      spare_ground: true
+      scout: true
+      scout_steps: 3000
+      unet: resnet50
+  label_cost:
+    steps: 1000
+    learning_rate: 0.0004
+    encoder_learning_rate: 0.0001
+    frozen_stages: 2
+    align: true
+    augment: true
+    pv_free_share: 0.1
+    mined_share: 0.2
+    emptied_share: 0.1
+    averaged_share: 0.5
+    spare_ground: false
+    scout: false
+    scout_steps: null
+    unet: null
+  inventory: false
+  unseen: oxnard_modesto
+  no_pv:
+    source: south_tyrol
+    path: withheld
+    gsd_m: 0.137
+  scene: null
 keep_text_encoder: false
 show_imagery: false
 show_predictions: true

@@ -111,8 +111,13 @@ automatic:
     frozen_stages: 2
     align: true
     augment: true
-    pv_free_share: 0.15
+    pv_free_share: 0.1
+    mined_share: 0.2
     emptied_share: 0.1
+    averaged_share: 0.5
+    spare_ground: true
+    scout: true
+    scout_steps: null
     unet: null
   baseline:
     steps: 150
@@ -121,10 +126,17 @@ automatic:
     frozen_stages: 2
     align: true
     augment: true
-    pv_free_share: 0.15
+    pv_free_share: 0.1
+    mined_share: 0.2
     emptied_share: 0.1
+    averaged_share: 0.5
+    spare_ground: true
+    scout: true
+    scout_steps: null
     unet: resnet18
   trials: {}
+  label_cost: null
+  inventory: true
   unseen: null
   no_pv: null
   scene:
