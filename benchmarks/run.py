@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import cores, mapping, wide
+from benchmarks import cores, labelling, mapping, wide
 from benchmarks.timing import Row, isolated, report
 
 
@@ -27,18 +27,29 @@ def sam2(scratch: Path) -> Iterator[Row]:
     return sam2_rows(choose_device().type, scratch)
 
 
-GROUPS = {"sam3": sam3, "sam2": sam2, "map": mapping.rows, "cores": cores.rows, "wide": wide.rows}
+GROUPS = {
+    "sam3": sam3,
+    "sam2": sam2,
+    "label": labelling.rows,
+    "map": mapping.rows,
+    "cores": cores.rows,
+    "wide": wide.rows,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}")
-    groups = parser.parse_args().groups or list(GROUPS)
+    parser.add_argument("--model", type=Path, help="for map: an automatic model")
+    parser.add_argument("--south-tyrol", type=Path, help="for map: the folder of that imagery")
+    arguments = parser.parse_args()
+    groups = arguments.groups or list(GROUPS)
     if unknown := set(groups) - GROUPS.keys():
         parser.error(f"no such group: {', '.join(unknown)}")
     for group in groups:
         with tempfile.TemporaryDirectory() as scratch:
-            report(GROUPS[group](Path(scratch)), Path("reports/speed.csv"))
+            inputs = (arguments.model, arguments.south_tyrol) if group == "map" else ()
+            report(GROUPS[group](Path(scratch), *inputs), Path("reports/speed.csv"))
 
 
 if __name__ == "__main__":
