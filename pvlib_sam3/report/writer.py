@@ -37,8 +37,8 @@ class Report:
     """Writes into the folder `out`. `results` is the folder that holds the records, if it is another.
 
     Captions are plain text. `datasets` names the data behind a table or figure: by default those in the
-    table's `dataset` column, or else the primary set. `imagery` names unlabelled imagery in their place.
-    `model` names what made it, if that is not the study's backbone alone.
+    table's `dataset` column, or else the primary set. `imagery` names unlabelled imagery, beside `datasets`
+    or in the default's place. `model` names what made it, if that is not the study's backbone alone.
     """
 
     def __init__(self, out: str | Path, study: Study, results: str | Path | None = None) -> None:
@@ -144,9 +144,12 @@ class Report:
         )
 
     def _origin(self, datasets: Sequence[str] | None, imagery: str, model: str) -> dict[str, str]:
+        if imagery and datasets is None:
+            datasets = []
+        labelled = data_label(self.study, read_acquisitions(self.results), datasets)
         return {
             "backbone": model or self.study.backbone.label,
-            "dataset": imagery or data_label(self.study, read_acquisitions(self.results), datasets),
+            "dataset": "; ".join(filter(None, [labelled, imagery])),
         }
 
 

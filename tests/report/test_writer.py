@@ -49,3 +49,15 @@ def test_a_result_of_other_models_names_those(tmp_path, shown):
     report.figure(fig, "f", "Scores.", model=study.models_of(["automatic"]))
     assert pd.read_csv(tmp_path / "out/tables/t.csv").backbone[0] == "U-Net (resnet18)"
     assert fig.texts[0].get_text().startswith("Model: SAM 2.1. ")
+
+
+def test_a_table_of_labelled_and_unlabelled_imagery_names_both(tmp_path, shown):
+    study = make_results(tmp_path, "demo").study
+    report = writer.Report(tmp_path / "out", study, tmp_path)
+
+    def named(**origin):
+        report.table(pd.DataFrame({"iou": [0.5]}), "t", "Scores.", **origin)
+        return pd.read_csv(tmp_path / "out/tables/t.csv").dataset[0]
+
+    assert named(imagery="Fields") == "Fields"
+    assert named(imagery="Fields", datasets=[study.data.name]) == f"{named()}; Fields"
