@@ -39,7 +39,8 @@ class VectorFile:
         self.empty = np.setdiff1d(np.arange(len(is_drawn)), np.flatnonzero(is_drawn)[self._owners]).tolist()
         # As `label` and `map` write it. Images with no georeference all start at the same origin.
         self.names_files = "file" in frame and not frame.crs
-        self._files = frame["file"].to_numpy()[self._owners] if self.names_files else None
+        names = frame["file"].to_numpy()[self._owners] if self.names_files else ()
+        self._images = np.array([name_key(Path(str(name)).stem) for name in names], object)
         self._trees: dict[str | None, shapely.STRtree] = {}
 
     def shapes_on(self, grid: Grid) -> list[Shape]:
@@ -65,10 +66,8 @@ class VectorFile:
             )
         tree = self._trees[grid.crs]
         hits = np.sort(tree.query(shapely.Polygon(grid.corners()), "intersects"))
-        if self._files is not None and grid.transform.is_identity:
-            hits = hits[
-                [name_key(Path(str(name)).stem) == name_key(grid.path.stem) for name in self._files[hits]]
-            ]
+        if self.names_files and grid.transform.is_identity:
+            hits = hits[self._images[hits] == name_key(grid.path.stem)]
         pixels = transformed(tree.geometries[hits], ~grid.transform)
         if (np.abs(shapely.bounds(pixels)) > MAX_PX).any():
             raise StudyError(
