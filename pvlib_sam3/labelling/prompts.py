@@ -1,6 +1,7 @@
 """A user's boxes and clicks, from any format, each placed on an image and checked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,7 +10,7 @@ import shapely
 
 from pvlib_sam3.data.ground import Grid
 from pvlib_sam3.data.labels.drawn import Drawing, read_drawing, read_pages
-from pvlib_sam3.data.labels.shapes import BOX, OUTLINE, Shape
+from pvlib_sam3.data.labels.shapes import BOX, OUTLINE, Page, Shape
 from pvlib_sam3.data.labels.vectors import VectorFile
 from pvlib_sam3.data.labels.yolo import NAME_LISTS
 from pvlib_sam3.data.listing import find, name_key
@@ -39,8 +40,9 @@ def read_marks(
     """In the order of a GIS file's features, or else image by image. A polygon stands for its bounds."""
     if not path.exists():
         raise StudyError(f"The prompts {path} do not exist. Name {_FORMATS}.")
-    is_gis = path.is_file() and path.suffix.lower() != ".txt" and read_pages(path) is None
-    drawing, placed = _from_gis(path, grids, layer, column) if is_gis else _from_tool(path, grids)
+    pages_of = cache(read_pages)  # asked for the format, for the images' names, and for the shapes
+    is_gis = path.is_file() and path.suffix.lower() != ".txt" and pages_of(path) is None
+    drawing, placed = _from_gis(path, grids, layer, column) if is_gis else _from_tool(path, grids, pages_of)
     column, pv, _ = drawing.classes(str(path), classes, column=column)
     marks = [
         Mark(image, _place(shape, path))
@@ -113,7 +115,9 @@ def _from_gis(
     return Drawing(attributes=vectors.attributes), [placed[part] for part in vectors.in_order]
 
 
-def _from_tool(path: Path, grids: Sequence[Grid]) -> tuple[Drawing, list[tuple[int, Shape]]]:
+def _from_tool(
+    path: Path, grids: Sequence[Grid], pages_of: Callable[[Path], list[Page] | None]
+) -> tuple[Drawing, list[tuple[int, Shape]]]:
     by_name = {grid.path.name: grid for grid in grids}
     by_stem = {name_key(grid.path.stem): grid.path.name for grid in grids}
     found = find(path, "*", {".txt", ".json", ".xml"}) if path.is_dir() else [path]
@@ -121,7 +125,7 @@ def _from_tool(path: Path, grids: Sequence[Grid]) -> tuple[Drawing, list[tuple[i
     for file in found:
         if file.name in NAME_LISTS or file.name.lower().endswith(".aux.xml"):
             continue
-        pages = [] if file.suffix.lower() == ".txt" else read_pages(file) or []
+        pages = [] if file.suffix.lower() == ".txt" else pages_of(file) or []
         if listed := [PureWindowsPath(page.image).stem for page in pages if page.image and page.shapes]:
             files[file] = list(by_name)
             strangers += [stem for stem in listed if name_key(stem) not in by_stem]
@@ -131,7 +135,7 @@ def _from_tool(path: Path, grids: Sequence[Grid]) -> tuple[Drawing, list[tuple[i
             files[file] = [name]
         elif file.stat().st_size:
             strangers.append(file.stem)
-    drawing = read_drawing(files, by_name)
+    drawing = read_drawing(files, by_name, pages_of=pages_of)
     # One image may be picked from a larger set, but a folder should hold them all.
     if strangers and (len(grids) > 1 or not drawing.shapes):
         raise StudyError(

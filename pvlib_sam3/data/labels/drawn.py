@@ -1,7 +1,7 @@
 """Drawn labels in any format: which format a file has, and which of its classes mean PV."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -71,18 +71,35 @@ class Drawing:
         return column, pv, cut
 
 
+def read_pages(path: Path) -> list[Page] | None:
+    """The pages of an annotation tool's JSON or XML file, or None for a GIS file."""
+    if path.suffix.lower() == ".xml":
+        return [voc.read(path)]
+    if path.suffix.lower() in VECTOR_SUFFIXES | PARQUET_SUFFIXES:
+        return None
+    if path.suffix.lower() == ".json" and isinstance(document := read_json(path), dict):
+        for name, reader in JSON_FORMATS.items():
+            if reader.recognises(document):
+                with naming(path, name):
+                    return reader.read(path, document)
+        if "features" in document or "coordinates" in document or "geometry" in document:
+            return None
+    raise UnknownFormat(f"{path} is in no format that is read. Export the labels as {FORMATS}.")
+
+
 def read_drawing(
     files: Mapping[Path, Sequence[str]],
     grids: Mapping[str, Grid],
     layer: str | None = None,
     column: str | None = None,
+    pages_of: Callable[[Path], list[Page] | None] = read_pages,
 ) -> Drawing:
     """`files` gives each label file the names, among `grids`, of the images that it may speak of."""
     drawing, class_names = Drawing(), cache(yolo.class_names)
     listed: dict[tuple[str, ...], list[Page]] = {}
     for path, names in files.items():
         content = (
-            [yolo.read(path, class_names(path.parent))] if path.suffix.lower() == ".txt" else read_pages(path)
+            [yolo.read(path, class_names(path.parent))] if path.suffix.lower() == ".txt" else pages_of(path)
         )
         if content is None:
             vectors = VectorFile(path, layer, column)
@@ -112,22 +129,6 @@ def read_drawing(
             if page := by_image.get(grids[name].path):
                 _add(drawing, page.path, {name: page.shapes_on(grids[name])})
     return drawing
-
-
-def read_pages(path: Path) -> list[Page] | None:
-    """The pages of an annotation tool's JSON or XML file, or None for a GIS file."""
-    if path.suffix.lower() == ".xml":
-        return [voc.read(path)]
-    if path.suffix.lower() in VECTOR_SUFFIXES | PARQUET_SUFFIXES:
-        return None
-    if path.suffix.lower() == ".json" and isinstance(document := read_json(path), dict):
-        for name, reader in JSON_FORMATS.items():
-            if reader.recognises(document):
-                with naming(path, name):
-                    return reader.read(path, document)
-        if "features" in document or "coordinates" in document or "geometry" in document:
-            return None
-    raise UnknownFormat(f"{path} is in no format that is read. Export the labels as {FORMATS}.")
 
 
 def side_files(labels: Iterable[Path]) -> set[Path]:
